@@ -1,0 +1,28 @@
+//! The members of the cluster, and which of them runs each listener and source.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::sql::Name;
+
+/// The server group that every member is in.
+pub fn default_group() -> Name {
+    Name::new("default")
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: Name,
+    /// With the default group.
+    pub groups: BTreeSet<Name>,
+    /// Disk stores that have no room left on this member.
+    pub full_stores: BTreeSet<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    pub member: Name,
+    /// Rises with each new primary. Commands that carry an older one are refused.
+    pub epoch: u64,
+}

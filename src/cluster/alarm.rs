@@ -1,0 +1,62 @@
+//! Trouble that lasts: how often it is alerted, and how often it is retried.
+
+use std::time::{Duration, Instant};
+
+use super::Cluster;
+use crate::event::now;
+use crate::state::{Alert, Command};
+
+const REPEAT_AFTER: Duration = Duration::from_secs(60);
+
+/// One kind of trouble with one subject. It goes to the log and to `SYS.ALERTS`.
+pub struct Alarm {
+    subject: String,
+    kind: &'static str,
+    raised: Option<Instant>,
+}
+
+impl Alarm {
+    pub fn new(subject: String, kind: &'static str) -> Alarm {
+        Alarm { subject, kind, raised: None }
+    }
+
+    /// Call for as long as the trouble lasts: repeats are a minute apart.
+    pub fn raise(&mut self, cluster: &Cluster, message: impl std::fmt::Display) {
+        if self.raised.is_none_or(|raised| raised.elapsed() >= REPEAT_AFTER) {
+            self.raised = Some(Instant::now());
+            tracing::warn!(kind = self.kind, "alert: {}: {message}", self.subject);
+            self.record(cluster, message.to_string(), false);
+        }
+    }
+
+    /// Notes the recovery, if there was trouble.
+    pub fn clear(&mut self, cluster: &Cluster) {
+        if self.raised.take().is_some() {
+            tracing::info!(kind = self.kind, "{} has recovered", self.subject);
+            self.record(cluster, "recovered".into(), true);
+        }
+    }
+
+    fn record(&self, cluster: &Cluster, message: String, resolved: bool) {
+        let (subject, kind) = (self.subject.clone(), self.kind.into());
+        // Without a quorum the log line is all there can be.
+        drop(cluster.propose(Command::Alert(Alert { time: now(), subject, kind, message, resolved })));
+    }
+}
+
+/// Pauses that double from 50 ms to 5 s.
+#[derive(Default)]
+pub struct Backoff {
+    failures: u32,
+}
+
+impl Backoff {
+    pub fn next_pause(&mut self) -> Duration {
+        self.failures = (self.failures + 1).min(8);
+        Duration::from_millis(25 << self.failures).min(Duration::from_secs(5))
+    }
+
+    pub fn reset(&mut self) {
+        self.failures = 0;
+    }
+}

@@ -1,0 +1,1 @@
+//! Parameters, secrets and outbound connections.

@@ -1,0 +1,83 @@
+//! A change on its way to one listener, after mappings.
+
+use std::sync::Arc;
+
+use crate::event::{Cell, Header, Op, Row, Schema, TableName};
+use crate::sql::MappingClauses;
+
+/// How one schema of one table reaches one listener.
+#[derive(Debug, Default)]
+pub struct Route {
+    /// Unique in this process, to key whatever a listener prepares for the route.
+    pub id: u64,
+    /// The columns and key that the rows have, after `COLUMNS` and `KEY`.
+    pub schema: Arc<Schema>,
+    /// The clauses that apply, merged.
+    pub clauses: MappingClauses,
+}
+
+impl Route {
+    /// What fills the `*` of a path or a URL.
+    pub fn topic(&self) -> String {
+        self.clauses.topic.clone().unwrap_or_else(|| self.schema.table.to_string())
+    }
+
+    /// The table in a database target.
+    pub fn table(&self) -> &TableName {
+        self.clauses.table.as_ref().unwrap_or(&self.schema.table)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    /// Rises within a listener, with gaps where events were merged, filtered out or parked.
+    pub sequence: u64,
+    pub route: Arc<Route>,
+    pub header: Header,
+    pub before: Option<Row>,
+    pub after: Option<Row>,
+    pub possible_duplicate: bool,
+    /// A copy of the table follows, so the target may lack this row or have it already. Store what
+    /// can be stored, and pass over an update that is too incomplete to make the row.
+    pub precedes_copy: bool,
+}
+
+impl Event {
+    pub fn op(&self) -> Op {
+        self.header.op
+    }
+
+    pub fn schema(&self) -> &Schema {
+        &self.route.schema
+    }
+
+    /// The row's key before the change, in the key's order.
+    pub fn old_key(&self) -> impl Iterator<Item = Cell<'_>> {
+        self.key(&self.before, &self.after)
+    }
+
+    /// The row's key after the change; for a delete, the key that it had.
+    pub fn new_key(&self) -> impl Iterator<Item = Cell<'_>> {
+        self.key(&self.after, &self.before)
+    }
+
+    pub fn changes_key(&self) -> bool {
+        self.op() == Op::Update && self.before.is_some() && !self.old_key().eq(self.new_key())
+    }
+
+    /// The key as `(id, region)=(7, EU)`, for messages.
+    pub fn describe_key(&self) -> String {
+        let schema = self.schema();
+        let names: Vec<&str> = schema.key.iter().map(|&column| schema.columns[column].name.as_str()).collect();
+        let values: Vec<&str> = self.old_key().map(|cell| cell.as_str().unwrap_or("null")).collect();
+        format!("({})=({})", names.join(", "), values.join(", "))
+    }
+
+    fn key<'a>(&'a self, first: &'a Option<Row>, second: &'a Option<Row>) -> impl Iterator<Item = Cell<'a>> {
+        let cell = |row: &'a Option<Row>, column| row.as_ref().map_or(Cell::Absent, |row| row.cell(column));
+        self.schema().key.iter().map(move |&column| match cell(first, column) {
+            Cell::Absent => cell(second, column),
+            known => known,
+        })
+    }
+}

@@ -1,0 +1,3 @@
+//! Start-up, wiring and shutdown.
+
+pub mod http;

@@ -1,0 +1,4 @@
+//! Brings changes in from other databases.
+
+pub mod event_table;
+pub mod postgres;
