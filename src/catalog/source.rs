@@ -23,6 +23,20 @@ pub struct SourceDefinition {
     pub tables: OrdMap<TableName, SourceTable>,
 }
 
+impl SourceDefinition {
+    /// A source that has no id yet, and takes every table for no listener.
+    pub fn new(name: Name, init_params: String, kind: SourceKind) -> SourceDefinition {
+        let (filter, listeners, groups, tables) = Default::default();
+        SourceDefinition { id: 0, name, init_params, filter, kind, listeners, groups, tables }
+    }
+
+    /// Only what decides how the source reads its database.
+    pub fn settings(&self) -> SourceDefinition {
+        let bare = SourceDefinition::new(self.name.clone(), self.init_params.clone(), self.kind.clone());
+        SourceDefinition { id: self.id, filter: self.filter.clone(), ..bare }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SourceKind {
     Postgres(PostgresOptions),
@@ -64,4 +78,10 @@ pub struct SourceTable {
     pub schema: SchemaId,
     /// Whether a listener that begins to get this table is owed its existing rows.
     pub snapshot: bool,
+}
+
+impl SourceTable {
+    pub fn new(schema: SchemaId, snapshot: bool) -> SourceTable {
+        SourceTable { schema, snapshot }
+    }
 }
