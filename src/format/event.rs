@@ -61,6 +61,17 @@ impl Event {
         self.key(&self.after, &self.before)
     }
 
+    /// False for a truncate, and for a table without a key.
+    pub fn has_key(&self) -> bool {
+        !self.schema().key.is_empty() && (self.before.is_some() || self.after.is_some())
+    }
+
+    /// The names of the columns that the new row lacks, since the change left them as they were.
+    pub fn unchanged(&self) -> impl Iterator<Item = &str> {
+        let cells = self.after.iter().flat_map(Row::cells).zip(&self.schema().columns);
+        cells.filter(|(cell, _)| *cell == Cell::Absent).map(|(_, column)| column.name.as_str())
+    }
+
     pub fn changes_key(&self) -> bool {
         self.op() == Op::Update && self.before.is_some() && !self.old_key().eq(self.new_key())
     }

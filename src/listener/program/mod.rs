@@ -1,3 +1,7 @@
+mod executable;
+
+pub use executable::command;
+
 use super::{Listener, Setup};
 use crate::error::Result;
 
