@@ -65,15 +65,13 @@ impl Tls {
 
     /// Reads the files, so make one for each connection or run.
     pub fn client_config(&self) -> Result<ClientConfig> {
-        let provider = Arc::new(crypto::ring::default_provider());
+        let builder = ClientConfig::builder();
         let trusted = if self.verify == Verify::Nothing { Vec::new() } else { self.authorities()? };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
-        let algorithms = provider.signature_verification_algorithms;
+        let algorithms = builder.crypto_provider().signature_verification_algorithms;
         let unusable = |cause: rustls::Error| invalid(format!("cannot set up TLS: {cause}"));
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(unusable)?
+        let builder = builder
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(Verifier { verify: self.verify, trusted, roots, algorithms }));
         let Some((certificate, key)) = self.identity() else { return Ok(builder.with_no_client_auth()) };
