@@ -158,6 +158,16 @@ impl Catalog {
             .filter(|table| table.listeners.contains(&listener.name) && listener.options.filter.accepts(&table.name))
     }
 
+    /// The sources' tables whose changes go to a listener.
+    pub fn captured_tables_of<'a>(
+        &'a self,
+        listener: &'a ListenerDefinition,
+    ) -> impl Iterator<Item = (&'a SourceDefinition, &'a TableName, &'a SourceTable)> {
+        let tables =
+            |source: &'a Arc<SourceDefinition>| source.tables.iter().map(|(name, table)| (&**source, name, table));
+        self.sources_of(&listener.name).flat_map(tables).filter(|(_, name, _)| listener.options.filter.accepts(name))
+    }
+
     /// The sources that feed a listener.
     pub fn sources_of<'a>(&'a self, listener: &'a Name) -> impl Iterator<Item = &'a Arc<SourceDefinition>> {
         self.sources.values().filter(|source| source.listeners.contains(listener))

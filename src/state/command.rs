@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::status::{Alert, ListenerStatus, SourceStatus};
 use crate::catalog::{Edit, Id};
 use crate::event::{Block, Micros, TableName};
-use crate::queue::Parked;
+use crate::queue::{Acknowledgement, Parked, Part};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
@@ -56,20 +56,6 @@ impl Command {
                 _ => 0,
             }
     }
-}
-
-/// Where a block stands in its transaction. Nothing of a transaction shows before its last part.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Part {
-    /// From 0. Part 0 discards whatever its producer left unfinished; a gap is refused with 40001.
-    pub number: u32,
-    /// The state marks the end of a transaction that spans parts, so this block may be empty.
-    pub last: bool,
-}
-
-impl Part {
-    /// A block of whole transactions, each with its end marked.
-    pub const WHOLE: Part = Part { number: 0, last: true };
 }
 
 /// A transaction on hosted tables, or a part of one. Refused with 40001 if the term has ended or a
@@ -164,18 +150,10 @@ pub enum DeliveryStep {
     Report(ListenerStatus),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Acknowledgement {
-    /// Every event up to this sequence is delivered, merged, filtered out or parked.
-    pub through: u64,
-    /// The sequence of the last event that the target has.
-    pub stored: u64,
-    pub delivered: u64,
-    pub conflated: u64,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum QueueOrder {
+    /// Has what is queued now sent without waiting for a batch to fill.
+    Hurry,
     Purge,
     /// Has the primary park the event that blocks it.
     Skip {

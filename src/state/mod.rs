@@ -1,176 +1,339 @@
 //! The state that the journal builds, the same on every member.
 
+mod checkpoint;
 mod command;
+mod machine;
 mod status;
+mod stores;
+mod transfer;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use bytes::Bytes;
+pub use checkpoint::Checkpoint;
+use checkpoint::{Image, Opened};
 pub use command::*;
-use parking_lot::RwLockReadGuard;
+pub use machine::Stamp;
+use machine::{Machine, Registers};
+use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 pub use status::*;
+use stores::Stores;
 use tokio::sync::watch;
+pub use transfer::Import;
 
-use crate::catalog::{Catalog, Id};
-use crate::error::Result;
-use crate::event::{Micros, TableName};
-use crate::queue::Parked;
+use crate::catalog::{Catalog, CatalogStore, Id};
+use crate::error::{Error, Result};
+pub use crate::queue::{Acknowledgement, Part, WantedCopy};
+use crate::queue::{Disks, Parked, Queue};
 use crate::sql::Name;
+use crate::storage::{self, Format, RecordReader, RecordWriter};
 use crate::table::Tables;
 
-pub struct State {}
+/// How much journal a restart may have to replay, unless the hosted rows are larger still.
+const CHECKPOINT_EVERY_BYTES: u64 = 64 << 20;
+const INSTANCE_FORMAT: Format = Format { kind: *b"INST", version: 1 };
 
-/// Where a command stands in the journal.
-#[derive(Clone, Copy, Debug)]
-pub struct Stamp {
-    pub term: u64,
-    pub index: u64,
+pub struct State {
+    data_dir: PathBuf,
+    machine: Mutex<Machine>,
+    tables: Arc<RwLock<Tables>>,
+    stores: Arc<Stores>,
+    catalog: watch::Sender<Arc<Catalog>>,
+    applied: watch::Sender<()>,
+    /// These two let writers ask without taking a lock.
+    table_bytes: AtomicU64,
+    bytes_since_checkpoint: AtomicU64,
+    /// Locked for as long as a checkpoint is being written.
+    catalog_store: Mutex<CatalogStore>,
+    last_checkpoint: Mutex<Option<Arc<Checkpoint>>>,
 }
 
 /// Holds the state still while journal entries are applied. Readers are told when it is dropped.
-pub struct Applier<'a>(&'a State);
+pub struct Applier<'a> {
+    state: &'a State,
+    machine: MutexGuard<'a, Machine>,
+}
 
 impl Applier<'_> {
     /// Call before each entry's commands, also for an entry that has none.
-    pub fn begin_entry(&mut self, _stamp: Stamp) {}
+    pub fn begin_entry(&mut self, stamp: Stamp) {
+        self.machine.begin_entry(stamp);
+    }
+
     /// An error is a refusal, the same on every member, and nothing has changed.
-    pub fn apply(&mut self, _command: &Command) -> Result<()> {
-        todo!()
+    pub fn apply(&mut self, command: &Command) -> Result<()> {
+        self.state.bytes_since_checkpoint.fetch_add(command.weight() as u64, Relaxed);
+        let outcome = self.machine.apply(command);
+        if matches!(command, Command::Define(_)) {
+            self.publish_catalog();
+        }
+        outcome
     }
+
     /// Keeps the journal's own note of what is applied (last log id, membership) for checkpoints.
-    pub fn mark(&mut self, _mark: Bytes) {
-        let _ = self.0;
+    pub fn mark(&mut self, mark: Bytes) {
+        self.machine.registers.mark = mark;
+    }
+
+    fn publish_catalog(&self) {
+        if self.state.catalog.borrow().edits != self.machine.catalog.edits {
+            self.state.catalog.send_replace(self.machine.catalog.clone());
+        }
     }
 }
 
-/// A durable image of the state. Its files last as long as this handle.
-pub struct Checkpoint {
-    pub mark: Bytes,
-}
-
-impl Checkpoint {
-    /// All that another member needs, as chunks of about a megabyte. Blocks on the disk.
-    pub fn export(self: Arc<Self>) -> Box<dyn Iterator<Item = Result<Bytes>> + Send> {
-        todo!()
+impl Drop for Applier<'_> {
+    fn drop(&mut self) {
+        let Applier { state, machine } = &*self;
+        let listeners = machine.catalog.listeners.values();
+        let failing = listeners.filter(|listener| machine.queues[&listener.id].overflow_failed());
+        state.stores.set_failing(failing.map(|listener| state.stores.name_of(listener).clone()).collect());
+        state.table_bytes.store(state.tables.read().bytes(), Relaxed);
+        self.publish_catalog();
+        state.applied.send_replace(());
     }
-}
-
-/// Another member's checkpoint, arriving. Dropping it removes its files.
-pub struct Import {}
-
-impl Import {
-    /// Takes the chunks of [`Checkpoint::export`] in order. Blocks on the disk.
-    pub fn write(&mut self, _chunk: &[u8]) -> Result<()> {
-        todo!()
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct SourceProgress {
-    pub position: u64,
-    pub note: Bytes,
-    pub status: SourceStatus,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct QueueSummary {
-    pub queued: u64,
-    pub memory_bytes: u64,
-    pub disk_bytes: u64,
-    /// What the target can take now, without what is held back or unfinished. Paces copies.
-    pub deliverable_bytes: u64,
-    /// When the oldest waiting event was committed.
-    pub oldest: Option<Micros>,
-    pub delivered: u64,
-    pub conflated: u64,
-    pub parked: u64,
-    pub lost: u64,
-    pub status: ListenerStatus,
-}
-
-/// A copy of a source's table that a listener is owed.
-#[derive(Clone, Debug, PartialEq)]
-pub struct WantedCopy {
-    pub listener: Id,
-    pub table: TableName,
-    pub replace: bool,
-    /// Between `BeginCopy` and `EndTable`. Asking for the copy anew clears it.
-    pub begun: bool,
 }
 
 impl State {
     /// Loads the last checkpoint, if there is one. Blocks on the disk.
-    pub fn open(_data_dir: &Path) -> Result<Arc<State>> {
-        todo!()
+    pub fn open(data_dir: &Path) -> Result<Arc<State>> {
+        let catalog_store = CatalogStore::open(&data_dir.join("catalog"))?;
+        fs::remove_dir_all(data_dir.join(transfer::DIRECTORY)).ok();
+        let path = data_dir.join(checkpoint::FILE_NAME);
+        let opened = path.exists().then(|| Opened::open(&path)).transpose()?;
+        let kept = opened.as_ref().map_or(&[][..], |opened| &opened.manifest.segments);
+        let (disks, segments) = Disks::open(data_dir, instance_name(data_dir)?, kept)?;
+        let (mut image, mut last_checkpoint) = (None, None);
+        if let Some(opened) = opened {
+            let records = opened.manifest.catalog_records;
+            let definitions = catalog_store.load(opened.manifest.catalog_version, records)?;
+            let read = opened.read(definitions, &segments.into_iter().map(|it| (it.number, it)).collect())?;
+            last_checkpoint = Some(Arc::new(read.reopen(&path, records)?));
+            image = Some(read);
+        }
+
+        let (tables, stores) = (Arc::<RwLock<Tables>>::default(), Arc::new(Stores::new(Arc::new(disks))));
+        let machine = Machine {
+            catalog: Arc::default(),
+            queues: BTreeMap::new(),
+            unfinished: BTreeMap::new(),
+            registers: Registers::default(),
+            tables: tables.clone(),
+            stores: stores.clone(),
+        };
+        let state = State {
+            data_dir: data_dir.to_owned(),
+            machine: Mutex::new(machine),
+            tables,
+            stores,
+            catalog: watch::Sender::default(),
+            applied: watch::Sender::default(),
+            table_bytes: AtomicU64::new(0),
+            bytes_since_checkpoint: AtomicU64::new(0),
+            catalog_store: Mutex::new(catalog_store),
+            last_checkpoint: Mutex::new(last_checkpoint),
+        };
+        if let Some(image) = image {
+            image.restore(&mut state.applier().machine);
+        }
+        Ok(Arc::new(state))
     }
+
     pub fn data_dir(&self) -> &PathBuf {
-        todo!()
+        &self.data_dir
     }
+
     pub fn applier(&self) -> Applier<'_> {
-        Applier(self)
+        Applier { state: self, machine: self.machine.lock() }
     }
+
     /// Writes a checkpoint of the state as it is at some moment during the call. Blocks on the disk.
     pub fn checkpoint(&self) -> Result<Arc<Checkpoint>> {
-        todo!()
+        self.checkpoint_with(&self.catalog_store.lock())
     }
+
+    fn checkpoint_with(&self, catalog_store: &CatalogStore) -> Result<Arc<Checkpoint>> {
+        self.persist_queues_gently()?;
+        let image = {
+            let mut machine = self.machine.lock();
+            for queue in machine.queues.values_mut() {
+                while queue.persist_some()? {}
+            }
+            self.bytes_since_checkpoint.store(0, Relaxed);
+            Image::of(&machine)
+        };
+        let previous = self.last_checkpoint();
+        let catalog_records = match &previous {
+            Some(previous) if previous.catalog.version == image.catalog.version => previous.catalog_records,
+            _ => catalog_store.save(&image.catalog)?,
+        };
+        let checkpoint = Arc::new(image.write(&self.data_dir, catalog_records)?);
+        let kept: BTreeSet<u64> = checkpoint.segments.iter().map(|(segment, _)| segment.number).collect();
+        for (segment, _) in previous.iter().flat_map(|previous| &previous.segments) {
+            segment.set_checkpointed(kept.contains(&segment.number));
+        }
+        *self.last_checkpoint.lock() = Some(checkpoint.clone());
+        catalog_store.forget_before(checkpoint.catalog.version)?;
+        Ok(checkpoint)
+    }
+
+    /// Writes most of what the queues hold in memory a record at a time, so that writers go on meanwhile.
+    fn persist_queues_gently(&self) -> Result<()> {
+        let queues: Vec<(Id, u64)> =
+            self.machine.lock().queues.iter().map(|(&id, it)| (id, it.memory_bytes())).collect();
+        for (id, memory_bytes) in queues {
+            for _ in 0..2 * (memory_bytes >> 20) {
+                let mut machine = self.machine.lock();
+                let more = machine.queues.get_mut(&id).map_or(Ok(false), Queue::persist_some)?;
+                MutexGuard::unlock_fair(machine);
+                if !more {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn last_checkpoint(&self) -> Option<Arc<Checkpoint>> {
-        todo!()
+        self.last_checkpoint.lock().clone()
     }
+
     /// Whether enough was applied, or enough disk would be freed, to be worth a checkpoint. Cheap.
     pub fn wants_checkpoint(&self) -> bool {
-        todo!()
+        // Each checkpoint writes all hosted rows, so it has to win back at least as much.
+        let (cost, applied) = (self.table_bytes.load(Relaxed), self.bytes_since_checkpoint.load(Relaxed));
+        if applied >= cost.max(CHECKPOINT_EVERY_BYTES) {
+            return true;
+        }
+        let Some(last) = self.last_checkpoint() else { return applied > 0 };
+        let age = last.taken.elapsed();
+        if age < Duration::from_millis(200) {
+            return false;
+        }
+        let garbage = last.garbage_bytes();
+        let is_tight = || self.stores.all().iter().any(|(_, store)| store.percent_full() >= 50 || store.room() <= cost);
+        let has_new_definitions =
+            cost < CHECKPOINT_EVERY_BYTES && last.catalog.version != self.catalog.borrow().version;
+        ((garbage > 0 || applied > cost.max(1 << 20)) && is_tight())
+            || (age > Duration::from_secs(5) && (garbage > cost || has_new_definitions))
     }
+
     pub fn import(&self) -> Result<Import> {
-        todo!()
+        Import::begin(&self.data_dir, self.stores.disks.clone())
     }
+
     /// Durably replaces the whole state. Blocks on the disk.
-    pub fn install(&self, _import: Import) -> Result<Arc<Checkpoint>> {
-        todo!()
+    pub fn install(&self, import: Import) -> Result<Arc<Checkpoint>> {
+        let image = import.finish()?;
+        let catalog_store = self.catalog_store.lock();
+        image.restore(&mut self.applier().machine);
+        self.checkpoint_with(&catalog_store)
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {
-        todo!()
+        self.catalog.borrow().clone()
     }
+
     pub fn watch_catalog(&self) -> watch::Receiver<Arc<Catalog>> {
-        todo!()
+        self.catalog.subscribe()
     }
+
     /// Changes whenever something was applied.
     pub fn watch_applied(&self) -> watch::Receiver<()> {
-        todo!()
+        self.applied.subscribe()
     }
+
     /// Waits until `check` finds what it looks for. It is asked again whenever something was applied.
-    pub async fn wait_for<T>(&self, mut _check: impl FnMut(&State) -> Option<T>) -> T {
-        todo!()
+    pub async fn wait_for<T>(&self, mut check: impl FnMut(&State) -> Option<T>) -> T {
+        let mut applied = self.watch_applied();
+        loop {
+            if let Some(found) = check(self) {
+                return found;
+            }
+            applied.changed().await.expect("the state owns the sender");
+        }
     }
-    /// The committed rows. Applying waits for the guard: clone them for a long read.
+
+    /// The committed rows. Applying waits for the guard: clone them for a long read, and ask the
+    /// state nothing about queues or sources while holding it.
     pub fn tables(&self) -> RwLockReadGuard<'_, Tables> {
-        todo!()
+        self.tables.read()
     }
+
     /// Refuses with 53100 if the journal's disk, or the store of one of these listeners, has no room
     /// for `bytes` more on some member. Ask before proposing data. Cheap.
-    pub fn admit<'a>(&self, _listeners: impl IntoIterator<Item = &'a Name>, _bytes: u64) -> Result<()> {
-        todo!()
+    pub fn admit<'a>(&self, listeners: impl IntoIterator<Item = &'a Name>, bytes: u64) -> Result<()> {
+        self.stores.admit(&self.catalog(), listeners, bytes, self.table_bytes.load(Relaxed))
     }
+
     /// The disk stores that have no room on this member.
     pub fn full_stores(&self) -> BTreeSet<Name> {
-        todo!()
+        self.stores.full()
     }
-    pub fn queue_summary(&self, _listener: Id) -> Option<QueueSummary> {
-        todo!()
+
+    /// How full each disk store is on this member, in percent.
+    pub fn store_usage(&self) -> Vec<(Name, u64)> {
+        self.stores.all().into_iter().map(|(name, store)| (name, store.percent_full())).collect()
     }
-    pub fn parked(&self, _listener: Id) -> Vec<Parked> {
-        todo!()
+
+    /// Looks at a listener's queue, if it has one. Applying waits meanwhile.
+    pub fn with_queue<T>(&self, listener: Id, look: impl FnOnce(&Queue) -> T) -> Option<T> {
+        self.machine.lock().queues.get(&listener).map(look)
     }
-    pub fn source_progress(&self, _source: Id) -> SourceProgress {
-        todo!()
+
+    pub fn queue_summary(&self, listener: Id) -> Option<QueueSummary> {
+        let machine = self.machine.lock();
+        let queue = machine.queues.get(&listener)?;
+        let ledger = queue.ledger();
+        Some(QueueSummary {
+            queued: queue.queued(),
+            memory_bytes: queue.memory_bytes(),
+            disk_bytes: queue.disk_bytes(),
+            deliverable_bytes: queue.deliverable_bytes(),
+            oldest: queue.oldest(),
+            delivered: ledger.acknowledged.delivered,
+            conflated: ledger.acknowledged.conflated,
+            parked: ledger.parked.len() as u64,
+            lost: ledger.lost,
+            status: machine.registers.statuses.get(&listener).cloned().unwrap_or_default(),
+        })
     }
-    pub fn wanted_copies(&self, _source: Id) -> Vec<WantedCopy> {
-        todo!()
+
+    pub fn parked(&self, listener: Id) -> Vec<Parked> {
+        let parked = self.with_queue(listener, |queue| queue.ledger().parked.clone());
+        parked.unwrap_or_default().values().cloned().collect()
     }
+
+    pub fn source_progress(&self, source: Id) -> SourceProgress {
+        self.machine.lock().registers.sources.get(&source).map(|it| it.progress.clone()).unwrap_or_default()
+    }
+
+    pub fn wanted_copies(&self, source: Id) -> Vec<WantedCopy> {
+        self.machine.lock().queues.iter().flat_map(|(&listener, queue)| queue.wanted_copies(listener, source)).collect()
+    }
+
     /// The latest, oldest first.
     pub fn alerts(&self) -> Vec<Alert> {
-        todo!()
+        self.machine.lock().registers.alerts.iter().rev().cloned().collect()
     }
+}
+
+/// A random name that this data directory keeps for good.
+fn instance_name(data_dir: &Path) -> Result<String> {
+    let path = data_dir.join("instance");
+    if !path.exists() {
+        let draft = path.with_extension("draft");
+        let mut file = RecordWriter::create(&draft, INSTANCE_FORMAT)?;
+        file.write(&hex::encode(rand::random::<[u8; 6]>()))?;
+        file.finish()?;
+        fs::rename(draft, &path).map_err(|cause| Error::io(&path, cause))?;
+        storage::sync_directory(data_dir)?;
+    }
+    RecordReader::open(&path, INSTANCE_FORMAT)?.read()
 }

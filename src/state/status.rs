@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -62,4 +63,28 @@ pub struct Alert {
     pub message: String,
     /// The trouble has ended.
     pub resolved: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SourceProgress {
+    /// The journal has every transaction up to here.
+    pub position: u64,
+    pub note: Bytes,
+    pub status: SourceStatus,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct QueueSummary {
+    pub queued: u64,
+    pub memory_bytes: u64,
+    pub disk_bytes: u64,
+    /// What the target can take now, without what is held back or unfinished. Paces copies.
+    pub deliverable_bytes: u64,
+    /// When the oldest waiting event was committed.
+    pub oldest: Option<Micros>,
+    pub delivered: u64,
+    pub conflated: u64,
+    pub parked: u64,
+    pub lost: u64,
+    pub status: ListenerStatus,
 }

@@ -5,6 +5,7 @@
 //! of those eight bytes, all little-endian `u32`, and then the payload.
 
 mod record;
+mod space;
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -15,6 +16,7 @@ pub use record::{
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+pub use space::Space;
 
 use crate::error::{Code, Error, Result};
 
@@ -54,10 +56,4 @@ pub fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
     });
     written.map_err(|cause| Error::io(path, cause))?;
     sync_directory(path.parent().expect("a file has a directory"))
-}
-
-/// The bytes that an unprivileged process can still write to the file system of `path`.
-pub fn free_space(path: &Path) -> Result<u64> {
-    let stats = rustix::fs::statvfs(path).map_err(|cause| Error::io(path, cause.into()))?;
-    Ok(stats.f_bavail * stats.f_frsize)
 }
