@@ -10,4 +10,4 @@ mod event_table;
 mod hosted;
 mod outputs;
 mod protocol;
-mod support;
+pub mod support;
