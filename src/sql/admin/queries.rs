@@ -1,0 +1,150 @@
+//! `CALL`, `SHOW`, `DESCRIBE`, `HELP`, and the queries that are not of hosted tables.
+
+use sqlparser::ast::{Expr, UnaryOperator, Value};
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::Token;
+
+use super::{Object, Statement, mappings};
+use crate::error::Result;
+use crate::sql::reader::{is_word, string_of};
+use crate::sql::{Reader, hosted};
+
+#[derive(Debug, PartialEq)]
+pub struct Call {
+    /// In upper case, without `SYS.`.
+    pub procedure: String,
+    pub arguments: Vec<Argument>,
+    /// Written as a `SELECT`, which has to return rows.
+    pub as_query: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Argument {
+    Constant(Option<String>),
+    /// `$1` is 0.
+    Parameter(usize),
+}
+
+pub fn parse(reader: &mut Reader) -> Result<Option<Statement>> {
+    Ok(Some(if reader.word("CALL") {
+        Statement::Call(call(reader, false)?)
+    } else if reader.words(&["SHOW", "TABLES"]) {
+        let schema = (reader.word("IN") || reader.word("FROM")).then(|| reader.identifier()).transpose()?;
+        Statement::ShowTables { schema }
+    } else if reader.words(&["SHOW", "CREATE"]) {
+        Statement::ShowCreate(object(reader)?)
+    } else if reader.word("DESCRIBE") || reader.word("DESC") {
+        let (schema, table) = reader.qualified_name()?;
+        Statement::Describe { schema, table }
+    } else if reader.word("HELP") {
+        let mut words = Vec::new();
+        while !reader.at_end() {
+            words.push(reader.value("a word to look for")?);
+            let _ = reader.consume_token(&Token::Period);
+        }
+        Statement::Help { topic: (!words.is_empty()).then(|| words.join(" ")) }
+    } else {
+        return Ok(None);
+    }))
+}
+
+/// Takes a `SELECT` of something in `SYS` or in PostgreSQL's catalogs, and nothing of any other statement.
+pub fn parse_query(reader: &mut Reader) -> Result<Option<Statement>> {
+    if !reader.peek_word("SELECT") {
+        return Ok(None);
+    }
+    let is_call_at = |ahead: usize| {
+        let token = |further| &reader.peek_nth_token_ref(ahead + further).token;
+        is_word(token(0), "SYS") && *token(1) == Token::Period && *token(3) == Token::LParen
+    };
+    let is_star_from = reader.peek_nth_token_ref(1).token == Token::Mul && is_word(&reader.peek_nth_token_ref(2).token, "FROM");
+    // JDBC sends `{call sys.p(?)}` as `select * from sys.p($1) as result`.
+    if let Some(ahead) = Some(if is_star_from { 3 } else { 1 }).filter(|&ahead| is_call_at(ahead)) {
+        (0..ahead).for_each(|_| reader.advance_token());
+        let call = call(reader, true)?;
+        if reader.word("AS") {
+            reader.identifier()?;
+        }
+        return Ok(Some(Statement::Call(call)));
+    }
+    Ok(match system_relation(reader) {
+        Some((schema, view)) if schema == "sys" => Some(Statement::Select { view, query: hosted::parse(reader)?.into() }),
+        Some(_) => {
+            let mut strings = Vec::new();
+            while !reader.at_end() {
+                strings.extend(string_of(&reader.next_token().token).map(str::to_owned));
+            }
+            Some(Statement::Introspect { text: reader.text().to_owned(), strings })
+        }
+        None => None,
+    })
+}
+
+/// The schema and name, in lower case, of the first relation of a system schema that follows a `FROM`.
+fn system_relation(reader: &Reader) -> Option<(String, String)> {
+    let all = (0..).map(|index| &reader.token_at(index).token).take_while(|token| **token != Token::EOF);
+    let mut tokens = all.filter(|token| !matches!(token, Token::Whitespace(_)));
+    while tokens.any(|token| matches!(token, Token::Word(word) if word.keyword == Keyword::FROM)) {
+        let mut next = tokens.clone();
+        if let (Some(Token::Word(schema)), Some(Token::Period), Some(Token::Word(name))) = (next.next(), next.next(), next.next())
+            && ["sys", "pg_catalog", "information_schema"].iter().any(|known| known.eq_ignore_ascii_case(&schema.value))
+        {
+            return Some((schema.value.to_ascii_lowercase(), name.value.to_ascii_lowercase()));
+        }
+    }
+    None
+}
+
+fn call(reader: &mut Reader, as_query: bool) -> Result<Call> {
+    let position = reader.position();
+    let (schema, procedure) = reader.qualified_name()?;
+    if schema.is_some_and(|schema| !schema.eq_ignore_ascii_case("sys")) {
+        return Err(reader.expected("a procedure of SYS").at(position).with_hint("HELP lists them."));
+    }
+    let has_none = reader.consume_tokens(&[Token::LParen, Token::RParen]);
+    let arguments = if has_none { Vec::new() } else { reader.list(argument)? };
+    Ok(Call { procedure: procedure.to_ascii_uppercase(), arguments, as_query })
+}
+
+fn argument(reader: &mut Reader) -> Result<Argument> {
+    let wrong = reader.expected("a string in single quotes, a number, TRUE, FALSE, NULL or a parameter");
+    constant(reader.parse_expr()?).ok_or(wrong)
+}
+
+/// Drivers that fill in parameters themselves wrap them in parentheses and casts.
+fn constant(mut expression: Expr) -> Option<Argument> {
+    while let Expr::Nested(inner) | Expr::Cast { expr: inner, .. } = expression {
+        expression = *inner;
+    }
+    let text = match expression {
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } => match constant(*expr)? {
+            Argument::Constant(Some(digits)) => format!("-{digits}"),
+            _ => return None,
+        },
+        Expr::Value(value) => match value.value {
+            Value::Null => return Some(Argument::Constant(None)),
+            Value::Placeholder(name) => {
+                let number: u16 = name.strip_prefix('$')?.parse().ok()?;
+                return Some(Argument::Parameter(number.checked_sub(1)?.into()));
+            }
+            Value::Number(digits, _) => digits,
+            Value::Boolean(truth) => truth.to_string(),
+            other => other.into_string()?,
+        },
+        _ => return None,
+    };
+    Some(Argument::Constant(Some(text)))
+}
+
+fn object(reader: &mut Reader) -> Result<Object> {
+    let kinds = ["ALL", "ASYNCEVENTLISTENER", "DISKSTORE", "SOURCE", "USER", "TABLE", "MAPPINGS"];
+    Ok(match reader.one_of("ALL or a kind of object", &kinds)? {
+        "ALL" => Object::All,
+        "ASYNCEVENTLISTENER" => Object::Listener(reader.name()?),
+        "DISKSTORE" => Object::Store(reader.name()?),
+        "SOURCE" => Object::Source(reader.name()?),
+        "USER" => Object::User(reader.identifier()?),
+        "TABLE" => reader.qualified_name().map(|(schema, table)| Object::Table { schema, table })?,
+        _ => Object::Mappings(mappings::owner(reader)?),
+    })
+}
