@@ -18,7 +18,6 @@ pub use clauses::{CacheMode, MappingClauses, MappingOptions, Role};
 pub use name::Name;
 pub use pattern::{Pattern, Patterns, TableFilter};
 pub use reader::{Reader, nearest};
-use sqlparser::ast::Expr;
 pub use tokens::MAX_OPERATOR_CHAIN;
 
 use crate::error::{Error, Result};
@@ -49,9 +48,9 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
 }
 
 /// Reads an expression that was kept as text.
-pub fn parse_expression(text: &str) -> Result<Expr> {
+pub fn parse_expression(text: &str) -> Result<hosted::Expr> {
     let mut reader = Reader::new(text, tokens::of_sql(text, 0)?)?;
-    let expression = reader.parse_expr()?;
+    let expression = hosted::parse_expr(&mut reader)?;
     reader.expect_end()?;
     Ok(expression)
 }
@@ -74,7 +73,11 @@ fn parse_statement(text: &str) -> Result<Kind> {
     } else if let Some(statement) = admin::parse_query(reader)? {
         Kind::Admin(statement)
     } else {
-        Kind::Hosted(hosted::parse(reader)?)
+        let statement = hosted::parse(reader)?;
+        match admin::view_of(&statement) {
+            Some(view) => Kind::Admin(admin::Statement::Select { view, query: statement.into() }),
+            None => Kind::Hosted(statement),
+        }
     };
     reader.expect_end()?;
     Ok(kind)

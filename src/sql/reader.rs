@@ -210,7 +210,9 @@ pub(super) fn is_word(token: &Token, word: &str) -> bool {
 
 pub(super) fn string_of(token: &Token) -> Option<&str> {
     match token {
-        Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) | Token::UnicodeStringLiteral(text) => Some(text),
+        Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) | Token::UnicodeStringLiteral(text) => {
+            Some(text)
+        }
         Token::DollarQuotedString(quoted) => Some(&quoted.value),
         _ => None,
     }
@@ -219,7 +221,8 @@ pub(super) fn string_of(token: &Token) -> Option<&str> {
 /// The word that `found` is most likely a slip for, if any is close. Case is ignored.
 pub fn nearest<'w>(found: &str, words: impl IntoIterator<Item = &'w str>) -> Option<&'w str> {
     let found: String = found.chars().take(MAX_NAME_LENGTH).flat_map(char::to_uppercase).collect();
-    let scored = words.into_iter().map(|word| (strsim::normalized_damerau_levenshtein(&found, &word.to_uppercase()), word));
+    let scored =
+        words.into_iter().map(|word| (strsim::normalized_damerau_levenshtein(&found, &word.to_uppercase()), word));
     scored.filter(|&(likeness, _)| likeness >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, word)| word)
 }
 

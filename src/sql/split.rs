@@ -94,7 +94,9 @@ pub fn enclosed(text: &str, at: usize, in_mappings: bool) -> Result<Option<(Encl
 }
 
 fn is_word_part(character: char) -> bool {
-    character.is_ascii_alphanumeric() || matches!(character, '_' | '$') || !(character.is_ascii() || is_space(character))
+    character.is_ascii_alphanumeric()
+        || matches!(character, '_' | '$')
+        || !(character.is_ascii() || is_space(character))
 }
 
 /// Whether a string that follows `before` is an `E'...'`.

@@ -53,7 +53,9 @@ pub fn with_bare_values(text: &str) -> Result<Vec<TokenWithSpan>> {
                 };
                 let length = rest.char_indices().find(stops).map_or(rest.len(), |(index, _)| index);
                 match &rest[..length] {
-                    "E" | "e" if rest[1..].starts_with('\'') => (enclosed(text, at + 1, true)?.map_or(at, |it| it.1), None),
+                    "E" | "e" if rest[1..].starts_with('\'') => {
+                        (enclosed(text, at + 1, true)?.map_or(at, |it| it.1), None)
+                    }
                     word => (at + length, Some(Token::make_word(word, None))),
                 }
             }
@@ -126,7 +128,8 @@ pub fn check_chains(tokens: &[TokenWithSpan]) -> Result<()> {
         level.deepest = level.deepest.max(level.operators + level.inner + level.set_operators);
         if level.deepest.max(outer.len()) > MAX_OPERATOR_CHAIN {
             let message = format!("an expression has more than {MAX_OPERATOR_CHAIN} operators and keywords");
-            let error = Error::new(Code::TOO_COMPLEX, message).with_hint("Write a long list of alternatives as IN (...).");
+            let error =
+                Error::new(Code::TOO_COMPLEX, message).with_hint("Write a long list of alternatives as IN (...).");
             return Err(error.at(span.start.column as usize));
         }
     }

@@ -86,9 +86,11 @@ const LISTENER_OPTIONS: &Grammar<ListenerOption> = &[
     }),
     ("ISPARALLEL", |reader| match (reader.position(), reader.boolean()?) {
         (_, false) => Ok(ListenerOption::Serial),
-        (position, true) => Err(Error::new(Code::NOT_SUPPORTED, "a listener delivers in commit order, never in parallel")
-            .with_hint("Leave ISPARALLEL out. To share the work, give several listeners their own INCLUDE.")
-            .at(position)),
+        (position, true) => {
+            Err(Error::new(Code::NOT_SUPPORTED, "a listener delivers in commit order, never in parallel")
+                .with_hint("Leave ISPARALLEL out. To share the work, give several listeners their own INCLUDE.")
+                .at(position))
+        }
     }),
 ];
 
@@ -265,7 +267,9 @@ fn source_clauses(reader: &mut Reader, mut settings: Settings<SourceOption>) -> 
     let mut given = Vec::new();
     while !reader.at_end() {
         reader.word("SET");
-        if once(reader, "ASYNCEVENTLISTENER or SERVER GROUPS", &["ASYNCEVENTLISTENER", "SERVER"], &mut given)? == "SERVER" {
+        if once(reader, "ASYNCEVENTLISTENER or SERVER GROUPS", &["ASYNCEVENTLISTENER", "SERVER"], &mut given)?
+            == "SERVER"
+        {
             reader.prev_token();
             settings.groups = groups(reader)?;
         } else {

@@ -9,7 +9,7 @@ use super::Definition;
 use super::definitions::{choice, once, positive};
 use crate::error::{Code, Error, Result};
 use crate::event::{Op, TableName};
-use crate::sql::{CacheMode, MappingClauses, MappingOptions, Name, Pattern, Reader};
+use crate::sql::{CacheMode, MappingClauses, MappingOptions, Name, Pattern, Reader, hosted};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Entries {
@@ -203,7 +203,7 @@ fn mode(reader: &mut Reader) -> Result<CacheMode> {
 fn filter(reader: &mut Reader) -> Result<String> {
     reader.symbol(Token::LParen).map_err(|error| error.with_hint("Put the condition in parentheses."))?;
     let start = reader.position();
-    reader.parse_expr()?;
+    hosted::parse_expr(reader)?;
     let text = reader.text_since(start);
     reader.symbol(Token::RParen)?;
     Ok(text)
@@ -262,7 +262,8 @@ fn options(reader: &mut Reader) -> Result<Definition> {
             }
             other => {
                 let message = format!("the option that starts with {other} is not supported");
-                let hint = "Values and the fields of an event are sent as they are. COLUMNS (c AS name) renames columns.";
+                let hint =
+                    "Values and the fields of an event are sent as they are. COLUMNS (c AS name) renames columns.";
                 return Err(Error::new(Code::NOT_SUPPORTED, message).with_hint(hint).at(position));
             }
         }

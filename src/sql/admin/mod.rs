@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 pub use definitions::{ListenerOption, SourceOption, SourceType, StoreOption};
 pub use mappings::{Entries, MappingsPart, has_bare_values};
-pub use queries::{Argument, Call, parse_query};
+pub use queries::{Argument, Call, parse_query, view_of};
 
 use super::{MappingOptions, Name, Reader, Role, hosted};
 use crate::error::Result;
@@ -50,24 +50,79 @@ impl Statement {
 /// A `listener` of `None` stands for every listener.
 #[derive(Debug, PartialEq)]
 pub enum Definition {
-    CreateListener { name: Name, if_not_exists: bool, class_name: String, settings: Settings<ListenerOption> },
-    AlterListener { name: Name, settings: Settings<ListenerOption> },
-    DropListener { name: Name, if_exists: bool, cascade: bool },
-    CreateStore { name: Name, if_not_exists: bool, options: Vec<StoreOption> },
-    AlterStore { name: Name, options: Vec<StoreOption> },
-    DropStore { name: Name, if_exists: bool },
-    CreateSource { name: Name, if_not_exists: bool, source_type: SourceType, settings: Settings<SourceOption> },
-    AlterSource { name: Name, settings: Settings<SourceOption> },
-    DropSource { name: Name, if_exists: bool },
-    CreateUser { name: String, if_not_exists: bool, password: String, role: Role },
-    AlterUser { name: String, password: Option<String>, role: Option<Role> },
-    DropUser { name: String, if_exists: bool },
-    Mappings { listener: Option<Name>, entries: Entries },
+    CreateListener {
+        name: Name,
+        if_not_exists: bool,
+        class_name: String,
+        settings: Settings<ListenerOption>,
+    },
+    AlterListener {
+        name: Name,
+        settings: Settings<ListenerOption>,
+    },
+    DropListener {
+        name: Name,
+        if_exists: bool,
+        cascade: bool,
+    },
+    CreateStore {
+        name: Name,
+        if_not_exists: bool,
+        options: Vec<StoreOption>,
+    },
+    AlterStore {
+        name: Name,
+        options: Vec<StoreOption>,
+    },
+    DropStore {
+        name: Name,
+        if_exists: bool,
+    },
+    CreateSource {
+        name: Name,
+        if_not_exists: bool,
+        source_type: SourceType,
+        settings: Settings<SourceOption>,
+    },
+    AlterSource {
+        name: Name,
+        settings: Settings<SourceOption>,
+    },
+    DropSource {
+        name: Name,
+        if_exists: bool,
+    },
+    CreateUser {
+        name: String,
+        if_not_exists: bool,
+        password: String,
+        role: Role,
+    },
+    AlterUser {
+        name: String,
+        password: Option<String>,
+        role: Option<Role>,
+    },
+    DropUser {
+        name: String,
+        if_exists: bool,
+    },
+    Mappings {
+        listener: Option<Name>,
+        entries: Entries,
+    },
     /// What follows a stray `;` in `MAPPINGS`.
     MoreMappings(Entries),
     /// `needless` names the options that were given and that have nothing to do here.
-    Options { listener: Option<Name>, options: MappingOptions, needless: Vec<&'static str> },
-    DropMappings { listener: Option<Name>, part: MappingsPart },
+    Options {
+        listener: Option<Name>,
+        options: MappingOptions,
+        needless: Vec<&'static str>,
+    },
+    DropMappings {
+        listener: Option<Name>,
+        part: MappingsPart,
+    },
 }
 
 /// What was given for a listener or a source.

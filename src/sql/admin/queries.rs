@@ -48,7 +48,7 @@ pub fn parse(reader: &mut Reader) -> Result<Option<Statement>> {
     }))
 }
 
-/// Takes a `SELECT` of something in `SYS` or in PostgreSQL's catalogs, and nothing of any other statement.
+/// Takes a `SELECT` of a procedure or of PostgreSQL's catalogs, and nothing of any other statement.
 pub fn parse_query(reader: &mut Reader) -> Result<Option<Statement>> {
     if !reader.peek_word("SELECT") {
         return Ok(None);
@@ -57,7 +57,8 @@ pub fn parse_query(reader: &mut Reader) -> Result<Option<Statement>> {
         let token = |further| &reader.peek_nth_token_ref(ahead + further).token;
         is_word(token(0), "SYS") && *token(1) == Token::Period && *token(3) == Token::LParen
     };
-    let is_star_from = reader.peek_nth_token_ref(1).token == Token::Mul && is_word(&reader.peek_nth_token_ref(2).token, "FROM");
+    let is_star_from =
+        reader.peek_nth_token_ref(1).token == Token::Mul && is_word(&reader.peek_nth_token_ref(2).token, "FROM");
     // JDBC sends `{call sys.p(?)}` as `select * from sys.p($1) as result`.
     if let Some(ahead) = Some(if is_star_from { 3 } else { 1 }).filter(|&ahead| is_call_at(ahead)) {
         (0..ahead).for_each(|_| reader.advance_token());
@@ -67,32 +68,32 @@ pub fn parse_query(reader: &mut Reader) -> Result<Option<Statement>> {
         }
         return Ok(Some(Statement::Call(call)));
     }
-    Ok(match system_relation(reader) {
-        Some((schema, view)) if schema == "sys" => Some(Statement::Select { view, query: hosted::parse(reader)?.into() }),
-        Some(_) => {
-            let mut strings = Vec::new();
-            while !reader.at_end() {
-                strings.extend(string_of(&reader.next_token().token).map(str::to_owned));
-            }
-            Some(Statement::Introspect { text: reader.text().to_owned(), strings })
-        }
-        None => None,
-    })
+    if !reads_postgres_catalog(reader) {
+        return Ok(None);
+    }
+    let mut strings = Vec::new();
+    while !reader.at_end() {
+        strings.extend(string_of(&reader.next_token().token).map(str::to_owned));
+    }
+    Ok(Some(Statement::Introspect { text: reader.text().to_owned(), strings }))
 }
 
-/// The schema and name, in lower case, of the first relation of a system schema that follows a `FROM`.
-fn system_relation(reader: &Reader) -> Option<(String, String)> {
+fn reads_postgres_catalog(reader: &Reader) -> bool {
     let all = (0..).map(|index| &reader.token_at(index).token).take_while(|token| **token != Token::EOF);
     let mut tokens = all.filter(|token| !matches!(token, Token::Whitespace(_)));
     while tokens.any(|token| matches!(token, Token::Word(word) if word.keyword == Keyword::FROM)) {
-        let mut next = tokens.clone();
-        if let (Some(Token::Word(schema)), Some(Token::Period), Some(Token::Word(name))) = (next.next(), next.next(), next.next())
-            && ["sys", "pg_catalog", "information_schema"].iter().any(|known| known.eq_ignore_ascii_case(&schema.value))
-        {
-            return Some((schema.value.to_ascii_lowercase(), name.value.to_ascii_lowercase()));
+        if tokens.next().is_some_and(|schema| is_word(schema, "pg_catalog") || is_word(schema, "information_schema")) {
+            return true;
         }
     }
-    None
+    false
+}
+
+/// The view of `SYS` that a statement reads, in lower case.
+pub fn view_of(statement: &hosted::Statement) -> Option<String> {
+    let (hosted::Statement::Select(query) | hosted::Statement::CopyTo { query, .. }) = statement else { return None };
+    let Some(hosted::Source::Table(hosted::Target { table, .. })) = &query.from else { return None };
+    table.schema.as_ref()?.eq_ignore_ascii_case("sys").then(|| table.name.to_ascii_lowercase())
 }
 
 fn call(reader: &mut Reader, as_query: bool) -> Result<Call> {
