@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::error::Error;
 use crate::event::{Cell, Header, Op, Row, Schema, TableName};
 use crate::sql::MappingClauses;
 
@@ -61,6 +62,11 @@ impl Event {
         self.key(&self.after, &self.before)
     }
 
+    /// [`Event::new_key`], each cell with the position of its column.
+    pub fn key_cells(&self) -> impl Iterator<Item = (usize, Cell<'_>)> {
+        self.schema().key.iter().copied().zip(self.new_key())
+    }
+
     /// False for a truncate, and for a table without a key.
     pub fn has_key(&self) -> bool {
         !self.schema().key.is_empty() && (self.before.is_some() || self.after.is_some())
@@ -74,6 +80,34 @@ impl Event {
 
     pub fn changes_key(&self) -> bool {
         self.op() == Op::Update && self.before.is_some() && !self.old_key().eq(self.new_key())
+    }
+
+    /// For an update that changes the key: the delete of the row under its old key.
+    pub fn delete_of_old_key(&self) -> Event {
+        let mut before: Vec<Cell<'_>> = self.before.iter().flat_map(Row::cells).collect();
+        for (&column, cell) in self.schema().key.iter().zip(self.old_key()) {
+            before[column] = cell;
+        }
+        let header = Header { op: Op::Delete, ..self.header };
+        Event { header, before: Some(before.into_iter().collect()), after: None, ..self.clone() }
+    }
+
+    /// For an update that changes the key: the insert of the row under its new key.
+    pub fn insert_of_new_key(&self) -> Event {
+        let mut after: Vec<Cell<'_>> = self.after.iter().flat_map(Row::cells).collect();
+        for (&column, cell) in self.schema().key.iter().zip(self.new_key()) {
+            after[column] = cell;
+        }
+        let header = Header { op: Op::Insert, ..self.header };
+        Event { header, before: None, after: Some(after.into_iter().collect()), ..self.clone() }
+    }
+
+    /// Puts the table and the key in front of an error's message.
+    pub fn blame(&self, error: Error) -> Error {
+        match self.has_key() {
+            true => error.context(format_args!("{} {}", self.schema().table, self.describe_key())),
+            false => error.context(&self.schema().table),
+        }
     }
 
     /// The key as `(id, region)=(7, EU)`, for messages.

@@ -145,20 +145,9 @@ impl Plan {
         Plan { names: names.collect::<String>() + ",\"change_op\":\"", row: RowJson::new(&route.schema) }
     }
 
-    fn write_key(&self, event: &Event, key: KeyOf, out: &mut Vec<u8>) {
-        let columns = event.schema().key.iter().copied();
-        match key {
-            KeyOf::OldRow => self.row.write_cells(columns.zip(event.old_key()), out),
-            KeyOf::NewRow => self.row.write_cells(columns.zip(event.new_key()), out),
-        };
+    fn write_key(&self, event: &Event, out: &mut Vec<u8>) {
+        self.row.write_cells(event.key_cells(), out);
     }
-}
-
-/// Which key is meant, for an update that changes it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum KeyOf {
-    OldRow,
-    NewRow,
 }
 
 #[derive(Default)]
@@ -187,7 +176,7 @@ impl JsonEncoder {
         }
         out.extend_from_slice(text);
         match event.has_key() {
-            true => plan.write_key(event, KeyOf::NewRow, out),
+            true => plan.write_key(event, out),
             false => out.extend(b"null"),
         }
 
@@ -208,8 +197,8 @@ impl JsonEncoder {
     }
 
     /// Writes the key's columns as an object.
-    pub fn write_key(&mut self, event: &Event, key: KeyOf, out: &mut Vec<u8>) {
-        self.plans.get(&event.route, Plan::new).write_key(event, key, out);
+    pub fn write_key(&mut self, event: &Event, out: &mut Vec<u8>) {
+        self.plans.get(&event.route, Plan::new).write_key(event, out);
     }
 }
 
