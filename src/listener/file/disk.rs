@@ -1,0 +1,194 @@
+//! Appends to the output files so that a crash can be put right. Everything here blocks.
+//!
+//! A commit stores a [`Record`] of what it is about to append as `pending`, appends and syncs one
+//! file after another, and then renames the record to `position`. A start that finds `pending`
+//! keeps the appends that are whole, and cuts off the one that is not.
+//!
+//! Files are opened by name for each commit. So there is no limit on their number, and one that the
+//! user has moved, emptied or deleted simply starts anew.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::append::{Append, length_of};
+use super::names::{finished_name, part_name};
+use crate::error::{Error, Result};
+use crate::event::TableName;
+use crate::storage::{self, Format, RecordHeader, RecordReader};
+
+const FORMAT: Format = Format { kind: *b"FILE", version: 1 };
+
+/// The events that share a file, or a series of rotated files.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Stream {
+    pub path: PathBuf,
+    /// Set where tables cannot share a file.
+    pub table: Option<TableName>,
+}
+
+/// Whole records for the end of a stream.
+pub struct Piece {
+    pub stream: Stream,
+    pub first_sequence: u64,
+    pub last_sequence: u64,
+    /// What a new file opens with.
+    pub header: Vec<u8>,
+    pub bytes: Vec<u8>,
+    /// The file is finished after these.
+    pub ends_file: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Record {
+    /// The files have every event up to this one, without counting `appends`.
+    through: u64,
+    /// Streams that an interrupted commit took further, and how far.
+    ahead: BTreeMap<Stream, u64>,
+    /// Rotated files that may not have their final names yet.
+    parts: BTreeSet<PathBuf>,
+    /// Each with its stream and its last sequence.
+    appends: Vec<(Append, Stream, u64)>,
+    through_after_appends: u64,
+}
+
+struct Part {
+    path: PathBuf,
+    length: u64,
+}
+
+pub struct Disk {
+    private_dir: PathBuf,
+    /// Keeps the next run out until this one's last commit is over.
+    _lock: File,
+    rotates: bool,
+    through: u64,
+    ahead: BTreeMap<Stream, u64>,
+    parts: HashMap<Stream, Part>,
+}
+
+impl Disk {
+    /// Puts right what the last run left, and finishes its rotated files.
+    pub fn open(private_dir: PathBuf, rotates: bool) -> Result<Disk> {
+        let lock = fs::create_dir_all(&private_dir).and_then(|()| File::open(&private_dir));
+        let lock = lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(|cause| Error::io(&private_dir, cause))?;
+        let record = match load(&private_dir.join("pending"))? {
+            Some(interrupted) => repair(interrupted)?,
+            None => load(&private_dir.join("position"))?.unwrap_or_default(),
+        };
+        record.parts.iter().try_for_each(|part| finish(part))?;
+        let (through, ahead) = (record.through_after_appends, record.ahead);
+        let mut disk = Disk { private_dir, _lock: lock, rotates, through, ahead, parts: HashMap::new() };
+        disk.commit(Vec::new(), through)?;
+        Ok(disk)
+    }
+
+    pub fn through(&self) -> u64 {
+        self.through
+    }
+
+    pub fn ahead(&self) -> &BTreeMap<Stream, u64> {
+        &self.ahead
+    }
+
+    /// Makes the pieces, which hold the events up to `through`, durable. After an error, open anew.
+    pub fn commit(&mut self, pieces: Vec<Piece>, through: u64) -> Result<()> {
+        let (mut appends, mut contents, mut finished) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for Piece { stream, first_sequence, last_sequence, header, mut bytes, ends_file } in pieces {
+            if !bytes.is_empty() {
+                let append = match self.rotates {
+                    true => self.plan_for_part(&stream, first_sequence, &header, &mut bytes, &mut finished)?,
+                    false => Append::of_lines(&stream.path, &mut bytes)?,
+                };
+                appends.push((append, stream.clone(), last_sequence));
+                contents.push(bytes);
+            }
+            if ends_file {
+                finished.extend(self.parts.remove(&stream).map(|part| part.path));
+            }
+        }
+        self.ahead.retain(|_, last| *last > self.through);
+        let record = Record {
+            through: self.through,
+            ahead: self.ahead.clone(),
+            parts: self.parts.values().map(|part| &part.path).chain(&finished).cloned().collect(),
+            appends,
+            through_after_appends: through,
+        };
+
+        let pending = self.private_dir.join("pending");
+        let payload = storage::encode(&record);
+        storage::replace_file(
+            &pending,
+            &[&FORMAT.header()[..], &RecordHeader::of(&payload).encode(), &payload].concat(),
+        )?;
+        for ((append, ..), bytes) in record.appends.iter().zip(contents) {
+            append.write(&bytes)?;
+        }
+        // Needs no sync: were it undone, the next start would find every append whole.
+        fs::rename(&pending, self.private_dir.join("position")).map_err(|cause| Error::io(&pending, cause))?;
+        self.through = through;
+        finished.iter().try_for_each(|part| finish(part))
+    }
+
+    /// Continues the stream's open file if it is as we left it, and else starts another.
+    fn plan_for_part(
+        &mut self,
+        stream: &Stream,
+        first_sequence: u64,
+        header: &[u8],
+        bytes: &mut Vec<u8>,
+        finished: &mut BTreeSet<PathBuf>,
+    ) -> Result<Append> {
+        let mut part = match self.parts.remove(stream) {
+            Some(part) if length_of(&part.path)? == part.length => part,
+            changed => {
+                finished.extend(changed.map(|part| part.path));
+                bytes.splice(..0, header.iter().copied());
+                Part { path: part_name(&stream.path, first_sequence), length: 0 }
+            }
+        };
+        let append = Append::new(&part.path, part.length, bytes);
+        part.length += bytes.len() as u64;
+        self.parts.insert(stream.clone(), part);
+        Ok(append)
+    }
+
+    pub fn finish_all(mut self) -> Result<()> {
+        self.parts.drain().try_for_each(|(_, part)| finish(&part.path))
+    }
+}
+
+fn load(path: &Path) -> Result<Option<Record>> {
+    match path.try_exists().map_err(|cause| Error::io(path, cause))? {
+        true => RecordReader::open(path, FORMAT)?.read().map(Some),
+        false => Ok(None),
+    }
+}
+
+fn repair(mut record: Record) -> Result<Record> {
+    for (append, stream, last_sequence) in record.appends.drain(..) {
+        if append.keep_or_undo()? {
+            record.ahead.insert(stream, last_sequence);
+        } else {
+            record.through_after_appends = record.through;
+        }
+    }
+    Ok(record)
+}
+
+/// Gives a rotated file its final name, unless it is empty or gone.
+fn finish(part: &Path) -> Result<()> {
+    let outcome = match length_of(part)? {
+        0 => fs::remove_file(part),
+        _ => fs::rename(part, finished_name(part)),
+    };
+    match outcome {
+        Ok(()) => storage::sync_directory(part.parent().expect("a file has a directory")),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(cause) => Err(Error::io(part, cause)),
+    }
+}
