@@ -168,6 +168,11 @@ impl Catalog {
         self.sources_of(&listener.name).flat_map(tables).filter(|(_, name, _)| listener.options.filter.accepts(name))
     }
 
+    /// The mappings that serve a listener: its own, then those for all.
+    pub fn mappings_of(&self, listener: &Name) -> Vec<Arc<Mappings>> {
+        [Some(listener.clone()), None].iter().filter_map(|owner| self.mappings.get(owner).cloned()).collect()
+    }
+
     /// The sources that feed a listener.
     pub fn sources_of<'a>(&'a self, listener: &'a Name) -> impl Iterator<Item = &'a Arc<SourceDefinition>> {
         self.sources.values().filter(|source| source.listeners.contains(listener))

@@ -71,9 +71,12 @@ impl Tls {
         roots.add_parsable_certificates(trusted.iter().cloned());
         let algorithms = builder.crypto_provider().signature_verification_algorithms;
         let unusable = |cause: rustls::Error| invalid(format!("cannot set up TLS: {cause}"));
-        let builder = builder
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Verifier { verify: self.verify, trusted, roots, algorithms }));
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(Verifier {
+            verify: self.verify,
+            trusted,
+            roots,
+            algorithms,
+        }));
         let Some((certificate, key)) = self.identity() else { return Ok(builder.with_no_client_auth()) };
         let key = PrivateKeyDer::from_pem_slice(&read(key)?)
             .map_err(|_| invalid(format!("{} holds no unencrypted private key in PEM form", key.display())))?;

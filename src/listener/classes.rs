@@ -53,7 +53,7 @@ impl Classes {
     }
 
     pub fn setup(&self, catalog: &Catalog, listener: &ListenerDefinition, epoch: u64) -> Setup {
-        let options = |owner| catalog.mappings.get(&owner).map(|given| given.options.clone()).unwrap_or_default();
+        let options = catalog.mappings_of(&listener.name).into_iter().map(|given| given.options.clone());
         let position_key = format!("{}_{}", catalog.identity.cluster_id, listener.id);
         Setup {
             name: listener.name.clone(),
@@ -63,7 +63,7 @@ impl Classes {
             private_dir: self.data_dir.join("listeners").join(&position_key),
             position_key,
             epoch,
-            options: options(Some(listener.name.clone())).or(options(None)),
+            options: options.fold(MappingOptions::default(), MappingOptions::or),
             listener_dir: self.listener_dir.clone(),
         }
     }

@@ -94,6 +94,11 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// For an event that a format or a target cannot take. The error gains its table and key.
+    pub fn rejected(event: &Event, error: Error) -> Failure {
+        Failure::Rejected { sequence: Some(event.sequence), error: event.blame(error) }
+    }
+
     pub fn error(&self) -> &Error {
         match self {
             Failure::Unavailable(error) | Failure::Blocked(error) | Failure::Rejected { error, .. } => error,

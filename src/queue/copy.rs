@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Queue;
 use super::backlog::Backlog;
-use super::intake::{Feed, Hold, Incoming, Part, Producer, Staged, markers};
+use super::intake::{Feed, Hold, Incoming, Part, Producer, markers};
 use crate::catalog::{Catalog, Id};
 use crate::event::{BlockBuilder, Change, Header, Micros, Op, Row, SchemaId, TableName};
 
@@ -112,8 +112,7 @@ impl Queue {
         }
         let rows = incoming.select(self.takes_reshapes, |_| true);
         let producer = Producer::Copy(source, table.clone());
-        let mut staged =
-            self.contents.staged.remove(&producer).filter(|_| part.number > 0).unwrap_or_else(Staged::default);
+        let mut staged = self.contents.staged.remove(&producer).filter(|_| part.number > 0).unwrap_or_default();
         if part == Part::WHOLE {
             self.contents.ready.push(rows);
         } else {
@@ -144,9 +143,9 @@ impl Queue {
     }
 
     /// Queues the rows of hosted tables. They are in memory already, so it takes one step.
-    pub fn copy_hosted<'a, R: Iterator<Item = Row>>(
+    pub fn copy_hosted<R: Iterator<Item = Row>>(
         &mut self,
-        tables: Vec<(&'a TableName, SchemaId, R)>,
+        tables: Vec<(&TableName, SchemaId, R)>,
         replace: bool,
         timestamp: Micros,
     ) {

@@ -1,0 +1,111 @@
+//! `MAPPINGS EXIT`: a user's program that maps the tables that no entry names.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::error::{Code, Error, Result};
+use crate::event::{Op, TableName};
+use crate::listener::program;
+use crate::sql::{CacheMode, MappingClauses};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What the program prints. Other members are ignored, as SQData ignores them.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Answer {
+    ignore: bool,
+    topic: Option<String>,
+    subject: Option<String>,
+    alias: Option<String>,
+    namespace: Option<String>,
+    rootkeylen: Option<u32>,
+    table: Option<String>,
+    key: Option<Vec<String>>,
+    columns: Option<Vec<ColumnChoice>>,
+    operations: Option<Vec<String>>,
+    r#where: Option<String>,
+    map: Option<String>,
+    mode: Option<String>,
+    converttoupsert: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum ColumnChoice {
+    Named(String),
+    Renamed(String, String),
+}
+
+/// Runs `command` (a program, then its arguments) with the table's name added. `None` skips the table.
+pub async fn ask(listener_dir: &Path, command: &[String], table: &TableName) -> Result<Option<MappingClauses>> {
+    let (name, arguments) = command.split_first().expect("the parser demands a program");
+    let failure = |how: String| {
+        Error::new(Code::WRONG_STATE, format!("the mappings exit \"{name}\" {how}"))
+            .context(table)
+            .with_hint("Correct the program, or give the table an entry with MAPPINGS SOURCE.")
+    };
+    let mut program = program::command(listener_dir, name)?;
+    program.args(arguments).arg(table.to_string()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let output = match tokio::time::timeout(TIMEOUT, program.output()).await {
+        Ok(output) => output.map_err(|cause| failure(format!("could not be run: {cause}")))?,
+        Err(_) => return Err(failure(format!("did not answer within {} seconds", TIMEOUT.as_secs()))),
+    };
+    for line in String::from_utf8_lossy(&output.stderr).lines() {
+        tracing::info!("mappings exit {name}: {line}");
+    }
+    if !output.status.success() {
+        return Err(failure(format!("refused the table ({})", output.status)));
+    }
+    let answer: Answer = serde_json::from_slice(&output.stdout)
+        .map_err(|cause| failure(format!("did not print a JSON object of clauses: {cause}")))?;
+    if answer.ignore {
+        return Ok(None);
+    }
+    answer.clauses().map(Some).map_err(|word| failure(format!("printed \"{word}\", which is no operation or mode")))
+}
+
+impl Answer {
+    /// Fails with a word that it does not know.
+    fn clauses(self) -> Result<MappingClauses, String> {
+        let operation = |word: String| match word.to_ascii_uppercase().as_str() {
+            "INSERT" => Ok(Op::Insert),
+            "UPDATE" => Ok(Op::Update),
+            "DELETE" => Ok(Op::Delete),
+            "TRUNCATE" => Ok(Op::Truncate),
+            _ => Err(word),
+        };
+        let mode = |word: String| match word.to_ascii_uppercase().as_str() {
+            "PUSH" => Ok(CacheMode::Push),
+            "INVALIDATE" => Ok(CacheMode::Invalidate),
+            "REFRESH" => Ok(CacheMode::Refresh),
+            _ => Err(word),
+        };
+        let table = |name: String| match name.split_once('.') {
+            Some((schema, name)) => TableName::new(schema, name),
+            None => TableName::new("public", name),
+        };
+        let column = |choice| match choice {
+            ColumnChoice::Named(name) => (name.clone(), name),
+            ColumnChoice::Renamed(name, sent_as) => (name, sent_as),
+        };
+        Ok(MappingClauses {
+            topic: self.topic,
+            subject: self.subject,
+            alias: self.alias,
+            namespace: self.namespace,
+            root_key_length: self.rootkeylen,
+            table: self.table.map(table),
+            key: self.key,
+            columns: self.columns.map(|columns| columns.into_iter().map(column).collect()),
+            operations: self.operations.map(|words| words.into_iter().map(operation).collect()).transpose()?,
+            filter: self.r#where,
+            map: self.map,
+            mode: self.mode.map(mode).transpose()?,
+            convert_to_upsert: self.converttoupsert,
+        })
+    }
+}
