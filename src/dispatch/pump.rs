@@ -62,7 +62,8 @@ pub struct Pump<'a> {
     in_flight: VecDeque<Acknowledgement>,
     /// Events up to here may have reached the target before.
     pub sent: u64,
-    /// The one event that the listener has been given since all was delivered, if it is just one.
+    /// The one event that the listener has been given since all was delivered, if it is just one. A
+    /// transactional listener has none: it may reject a batch only to be given careful ones.
     pub sole_event: Option<u64>,
     pub last_batch_was_careful: bool,
     in_transaction: bool,
@@ -194,7 +195,7 @@ impl<'a> Pump<'a> {
             if !self.primary.cluster.has_lease() {
                 return Err(lease_lost().into());
             }
-            self.sole_event = is_alone.then_some(self.taken.stored);
+            self.sole_event = (is_alone && !self.outlet.traits.transactional).then_some(self.taken.stored);
             self.sent = self.sent.max(self.taken.stored);
             self.outlet.listener.process_events(Batch { events, careful }).await?
         };

@@ -4,9 +4,12 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use imbl::OrdMap;
+
 use super::{Listener, cache, database, file, kafka, program, webhook};
 use crate::catalog::{Catalog, Class, ListenerDefinition};
 use crate::error::Result;
+use crate::event::{Schema, SchemaId};
 use crate::sql::{MappingOptions, Name};
 
 /// What a listener is made from.
@@ -24,6 +27,8 @@ pub struct Setup {
     /// Rises with each run on any member.
     pub epoch: u64,
     pub options: MappingOptions,
+    /// Every shape known when the run began, later ones than an event's included.
+    pub schemas: OrdMap<SchemaId, Arc<Schema>>,
     pub listener_dir: PathBuf,
     /// A directory, not yet made, for this listener's own files on this member.
     pub private_dir: PathBuf,
@@ -64,6 +69,7 @@ impl Classes {
             position_key,
             epoch,
             options: options.fold(MappingOptions::default(), MappingOptions::or),
+            schemas: catalog.schemas.clone(),
             listener_dir: self.listener_dir.clone(),
         }
     }
