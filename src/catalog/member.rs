@@ -18,6 +18,15 @@ pub struct Member {
     pub groups: BTreeSet<Name>,
     /// Disk stores that have no room left on this member.
     pub full_stores: BTreeSet<Name>,
+    /// Its id in the Raft group.
+    pub node: u64,
+    /// Taken from the same counter as epochs at each start, so it also tells who started first.
+    pub start: u64,
+    /// It is stopping, and takes no roles.
+    pub is_leaving: bool,
+    pub host: String,
+    pub pid: u32,
+    pub client_address: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

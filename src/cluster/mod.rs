@@ -1,190 +1,174 @@
 //! The journal as a Raft group, its members, and the placement of primaries.
+//!
+//! A command waits in the `outbox`, the `proposer` takes it to the leader's `journal`,
+//! `replication` takes it to the others, and each member's `machine` applies it. A lone server is
+//! a group of one, and takes the same path.
+//!
+//! Beside that path, `membership` says who is in the group, `leader` who leads it, `lease` who is
+//! live, and `placement` who runs each listener and source.
 
 mod alarm;
 mod config;
+mod journal;
+mod leader;
+mod lease;
+mod lifecycle;
+mod machine;
+mod membership;
+mod outbox;
+mod peers;
+mod placement;
+mod proposer;
+mod raft;
+mod replication;
 mod supervisor;
+mod transport;
 
-use std::marker::PhantomData;
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 pub use alarm::{Alarm, Backoff};
 pub use config::{Config, SECRET_VARIABLE};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+pub use leader::Leader;
+pub use membership::MemberView;
+use openraft::RaftMetrics;
+use openraft::alias::WatchReceiverOf;
+use openraft::async_runtime::watch::WatchReceiver;
+pub use outbox::Proposal;
+use raft::{Node, NodeId, Raft, Types};
 pub use supervisor::supervise;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Mutex, SetOnce, watch};
+use tokio_util::sync::CancellationToken;
+pub use transport::{Receiver, Sender};
 
-use crate::catalog::{Catalog, Id};
-use crate::error::Result;
+use crate::catalog::{Catalog, Edit, Member};
+use crate::error::{Code, Error, Result};
 use crate::sql::Name;
 use crate::state::{Command, State};
 
+/// How long a statement waits for a quorum: enough for an election that has to be repeated.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// The pause between looks at something that is rarely waited for.
+const POLL: Duration = Duration::from_millis(5);
+
 pub struct Cluster {
+    this: Weak<Cluster>,
     state: Arc<State>,
-    name: Name,
-}
+    node: NodeId,
+    /// What the Raft group should say of this member.
+    description: Node,
+    /// What the catalog should say of it, without the parts that change.
+    record: Member,
 
-/// The outcome of a command. Dropping it does not withdraw the command.
-pub struct Proposal(oneshot::Receiver<Result<()>>);
+    raft: Raft,
+    metrics: WatchReceiverOf<Types, RaftMetrics<Types>>,
+    journal: journal::Journal,
+    checkpoints: machine::Checkpoints,
+    outbox: Arc<outbox::Outbox>,
+    transport: Option<Arc<transport::Transport>>,
+    stream_handler: SetOnce<peers::StreamHandler>,
 
-impl Future for Proposal {
-    type Output = Result<()>;
+    leader: watch::Sender<Option<Leader>>,
+    leases: parking_lot::Mutex<lease::Leases>,
+    roles: supervisor::Roles,
+    has_served: AtomicBool,
+    is_leaving: AtomicBool,
+    /// The last term in which this member gave up leading.
+    resigned_term: AtomicU64,
+    /// [`Member::start`], once the catalog has it.
+    registered: SetOnce<u64>,
 
-    fn poll(mut self: std::pin::Pin<&mut Self>, context: &mut std::task::Context<'_>) -> std::task::Poll<Result<()>> {
-        std::pin::Pin::new(&mut self.0).poll(context).map(|outcome| outcome.expect("answered"))
-    }
-}
-
-/// Who orders the journal now.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Leader {
-    pub name: Name,
-    pub term: u64,
-    /// It is this member, which has applied all of earlier terms.
-    pub is_local: bool,
-}
-
-/// A row of `SYS.MEMBERS`.
-#[derive(Clone, Debug)]
-pub struct MemberView {
-    pub name: Name,
-    /// `RUNNING`, `JOINING` or `UNREACHABLE`.
-    pub status: &'static str,
-    pub groups: Vec<Name>,
-    pub is_leader: bool,
-    pub peer_address: Option<String>,
-    pub client_address: String,
-    pub host: String,
-    pub pid: u32,
-}
-
-/// The sending half of a stream between two members. Dropping it ends the stream.
-pub struct Sender<T>(PhantomData<fn(T)>);
-
-impl<T: Serialize> Sender<T> {
-    /// Fails with 08006 if the stream is broken, and with 54000 if the message is too large.
-    pub async fn send(&mut self, _message: &T) -> Result<()> {
-        todo!()
-    }
-}
-
-/// The receiving half of a stream between two members.
-pub struct Receiver<T>(PhantomData<fn() -> T>);
-
-impl<T: DeserializeOwned> Receiver<T> {
-    /// Fails with 08006 once the stream has ended or the other member is lost. Safe to cancel.
-    pub async fn receive(&mut self) -> Result<T> {
-        todo!()
-    }
+    defining: Mutex<()>,
+    changing_members: Mutex<()>,
+    importing: Mutex<()>,
+    failure: SetOnce<Error>,
+    stopping: CancellationToken,
 }
 
 impl Cluster {
-    /// Opens the journal, and founds or joins a cluster if the data directory is new. A lone server
-    /// has replayed its journal on return, and a member that joins has caught up.
-    pub async fn start(_config: Config, _state: Arc<State>) -> Result<Arc<Cluster>> {
-        todo!()
-    }
-
-    /// Gives this member's roles and its leadership to others. Stop listeners and sources first.
-    pub async fn hand_over(&self) {
-        todo!()
-    }
-
-    /// Writes a checkpoint and closes the journal.
-    pub async fn shutdown(&self) -> Result<()> {
-        todo!()
-    }
-
-    /// Resolves when this member cannot go on, as after `REMOVE_MEMBER`. The server should then stop.
-    pub async fn failure(&self) -> crate::error::Error {
-        todo!()
-    }
-
-    /// Whether this member is in touch with a quorum and has caught up with it. Cheap.
-    pub fn is_ready(&self) -> bool {
-        todo!()
-    }
-
-    /// `None` while there is no leader.
-    pub fn watch_leader(&self) -> watch::Receiver<Option<Leader>> {
-        todo!()
-    }
-
-    /// Waits a few seconds for a leader, and then fails with 57P03.
-    pub async fn leader(&self) -> Result<Leader> {
-        todo!()
-    }
-
-    /// Opens a stream to the handler that `leader` was given with [`Cluster::accept_streams`]. Each
-    /// is a connection of its own, and breaks when this member sees the term end.
-    pub async fn open_stream<Out, In>(&self, _leader: &Leader) -> Result<(Sender<Out>, Receiver<In>)> {
-        todo!()
-    }
-
-    /// Has `handler` serve each stream that another member opens, in a task of its own.
-    pub fn accept_streams<Out, In, F>(&self, _handler: impl Fn(Sender<Out>, Receiver<In>) -> F + Send + Sync + 'static)
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        todo!()
-    }
-
-    pub fn members(&self) -> Vec<MemberView> {
-        todo!()
-    }
-
-    /// The live members that could take over a listener or source.
-    pub fn secondaries(&self, _id: Id) -> Vec<Name> {
-        todo!()
-    }
-
-    /// Returns false if the member was the listener's primary already.
-    pub async fn move_primary(&self, _listener: &Name, _member: &Name) -> Result<bool> {
-        todo!()
-    }
-
-    pub async fn remove_member(&self, _member: &Name) -> Result<()> {
-        todo!()
-    }
-
     pub fn state(&self) -> &Arc<State> {
         &self.state
     }
 
     /// This member's name.
     pub fn name(&self) -> &Name {
-        &self.name
+        &self.description.name
     }
 
     /// Journals a command, from any member. Commands are applied in the order of these calls, though
     /// one may fail where the next succeeds. The proposal resolves once *this* member has applied it.
-    /// 57P03 means that it was not journaled, and 40003 that it may have been.
-    pub fn propose(&self, _command: Command) -> Proposal {
-        todo!()
+    /// 57P03 means that it was not journaled, and 40003 that it may have been, or may yet be.
+    pub fn propose(&self, command: Command) -> Proposal {
+        self.outbox.push(command)
+    }
+
+    /// Returns once each command that failed with 40003 is applied or never will be.
+    pub async fn settled(&self) {
+        self.state.wait_for(|_| (!self.outbox.is_in_doubt()).then_some(())).await
     }
 
     /// Edits the latest catalog and journals the difference. `edit` runs again if another came first.
-    pub async fn define<T>(&self, mut _edit: impl FnMut(&mut Catalog) -> Result<T>) -> Result<T> {
-        todo!()
+    pub async fn define<T>(&self, edit: impl FnMut(&mut Catalog) -> Result<T>) -> Result<T> {
+        self.edit_catalog(None, edit).await
     }
 
     /// As [`Cluster::define`], for an edit that was checked under the locks of `term`.
-    pub async fn define_in_term<T>(&self, _term: u64, mut _edit: impl FnMut(&mut Catalog) -> Result<T>) -> Result<T> {
-        todo!()
+    pub async fn define_in_term<T>(&self, term: u64, edit: impl FnMut(&mut Catalog) -> Result<T>) -> Result<T> {
+        self.edit_catalog(Some(term), edit).await
     }
 
-    /// Returns once this member has applied all that was committed before the call.
-    pub async fn catch_up(&self) -> Result<()> {
-        todo!()
+    async fn edit_catalog<T>(&self, term: Option<u64>, mut edit: impl FnMut(&mut Catalog) -> Result<T>) -> Result<T> {
+        self.catch_up().await?;
+        let _turn = self.defining.lock().await;
+        loop {
+            let before = self.state.catalog();
+            let mut after = Catalog::clone(&before);
+            let outcome = edit(&mut after)?;
+            // In the same edit, so that a listener is never seen without its primary.
+            placement::place(&mut after, &self.live(), &BTreeSet::new());
+            let records = after.records_since(&before);
+            if records.is_empty() {
+                return Ok(outcome);
+            }
+            match self.propose(Command::Define(Edit { base: before.edits, term, records })).await {
+                Err(error) if error.code == Code::SERIALIZATION_FAILURE && self.state.catalog().edits != before.edits => {}
+                applied => return applied.map(|()| outcome),
+            }
+        }
     }
 
-    /// The term, if this member leads and has applied all of earlier terms. Cheap.
-    pub fn leading_term(&self) -> Option<u64> {
-        todo!()
+    fn arc(&self) -> Arc<Cluster> {
+        self.this.upgrade().expect("a cluster lives in an Arc")
     }
 
-    /// Whether no other member can have been given this one's roles. Cheap.
-    pub fn has_lease(&self) -> bool {
-        todo!()
+    /// Raft waits while `look` runs.
+    fn metrics<T>(&self, look: impl FnOnce(&RaftMetrics<Types>) -> T) -> T {
+        look(&self.metrics.borrow_watched())
+    }
+
+    /// Runs a task until it ends or this member shuts down.
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+}
+
+fn no_quorum() -> Error {
+    Error::new(Code::NO_QUORUM, "this member is not in touch with a quorum of its cluster")
+        .with_hint("More than half of the members must be running and reach each other. SYS.MEMBERS lists them.")
+}
+
+fn shutting_down() -> Error {
+    Error::new(Code::SHUTTING_DOWN, "the server is shutting down")
+}
+
+/// Runs `work` off the runtime's threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|failure| failure.try_into_panic()) {
+        Ok(outcome) => outcome,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop this task too.
+        Err(Err(_)) => std::future::pending().await,
     }
 }
