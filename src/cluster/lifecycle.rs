@@ -266,8 +266,8 @@ impl Cluster {
         }
         let mut keep_from = self.first_needed();
         if keep_from < covered {
-            let room = storage::free_space(self.state.data_dir()).map_or(0, |free| free / 4);
-            keep_from = keep_from.max(self.journal.start_of_last(RETAINED_BYTES.min(room)).await.unwrap_or(0));
+            let retained = if self.state.admit([], 2 * RETAINED_BYTES).is_ok() { RETAINED_BYTES } else { 0 };
+            keep_from = keep_from.max(self.journal.start_of_last(retained).await.unwrap_or(0));
         }
         if keep_from > purged {
             self.raft.trigger().purge_log(keep_from.min(covered) - 1).await.ok();

@@ -34,8 +34,8 @@ pub use config::{Config, SECRET_VARIABLE};
 pub use leader::Leader;
 pub use membership::MemberView;
 use openraft::RaftMetrics;
-use openraft::alias::WatchReceiverOf;
 use openraft::async_runtime::watch::WatchReceiver;
+use openraft::type_config::alias::WatchReceiverOf;
 pub use outbox::Proposal;
 use raft::{Node, NodeId, Raft, Types};
 pub use supervisor::supervise;
@@ -133,7 +133,8 @@ impl Cluster {
                 return Ok(outcome);
             }
             match self.propose(Command::Define(Edit { base: before.edits, term, records })).await {
-                Err(error) if error.code == Code::SERIALIZATION_FAILURE && self.state.catalog().edits != before.edits => {}
+                Err(error)
+                    if error.code == Code::SERIALIZATION_FAILURE && self.state.catalog().edits != before.edits => {}
                 applied => return applied.map(|()| outcome),
             }
         }

@@ -135,7 +135,9 @@ impl Cluster {
     fn tie_to(&self, node: NodeId, term: u64) -> CancellationToken {
         let lost = self.stopping.child_token();
         let (cluster, guard) = (self.arc(), lost.clone().drop_guard());
-        self.spawn(async move { drop(guard.token().run_until_cancelled(cluster.parted_from(node, term)).await) });
+        self.spawn(async move {
+            guard.token().run_until_cancelled(cluster.parted_from(node, term)).await;
+        });
         lost
     }
 

@@ -160,9 +160,12 @@ impl Cluster {
         self.leases.lock().set_revoking(true);
         let edit = |catalog: &mut Catalog| {
             let (lapsed, membership) = (self.lapsed(catalog), self.membership());
-            for member in catalog.members.clone().values() {
-                if lapsed.contains(&member.node) && membership.get_node(&member.node).is_none() {
+            for member in catalog.members.clone().values().filter(|member| lapsed.contains(&member.node)) {
+                if membership.get_node(&member.node).is_none() {
                     catalog.members.remove(&member.name);
+                } else if !member.full_stores.is_empty() {
+                    // A report that nobody is there to withdraw would refuse writes for ever.
+                    Arc::make_mut(&mut catalog.members[&member.name]).full_stores.clear();
                 }
             }
             place(catalog, &(&self.live() - &lapsed), &lapsed);

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use futures::StreamExt;
 use futures::stream::FuturesOrdered;
 use openraft::impls::ProgressResponder;
-use openraft::impls::leader_id_std::CommittedLeaderId;
+use openraft::vote::leader_id_std::CommittedLeaderId;
 
 use super::peers::Request;
 use super::raft::Batch;

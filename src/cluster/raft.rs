@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use openraft::{EntryPayload, SnapshotPolicy, alias};
+use openraft::type_config::alias;
+use openraft::{EntryPayload, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
 
 use super::machine::Machine;

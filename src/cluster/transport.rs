@@ -186,7 +186,9 @@ impl Transport {
         pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, SECRET_ROUNDS, PROOF_LABEL, secret.as_bytes(), &mut key);
         let identity = rcgen::generate_simple_self_signed(["aftercommit".into()]).map_err(broken)?;
         let private_key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
-        let mut server = rustls::ServerConfig::builder_with_protocol_versions(&[&rustls::version::TLS13])
+        let mut server = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .map_err(broken)?
             .with_no_client_auth()
             .with_single_cert(vec![identity.cert.into()], private_key.into())
             .map_err(broken)?;
