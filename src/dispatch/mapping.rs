@@ -152,8 +152,10 @@ fn reshape(source: &Arc<Schema>, clauses: &MappingClauses) -> Result<(Arc<Schema
     Ok((Arc::new(schema), Some(projection)))
 }
 
+/// Other products' mappings write names in another case than the table has.
 fn position(schema: &Schema, name: &str) -> Result<usize> {
-    schema.position(name).ok_or_else(|| {
+    let in_any_case = || schema.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name));
+    schema.position(name).or_else(in_any_case).ok_or_else(|| {
         let names: Vec<&str> = schema.columns.iter().map(|column| column.name.as_str()).collect();
         Error::new(Code::UNDEFINED_COLUMN, format!("column \"{name}\" does not exist"))
             .with_hint(format!("The table has: {}.", names.join(", ")))

@@ -4,7 +4,6 @@
 //! what its parameters give. Among one owner's entries, a plain name wins over a pattern with `*`,
 //! and then the later entry.
 
-use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -24,6 +23,7 @@ const LONGEST_TOPIC: usize = 249;
 pub struct Router {
     /// Strongest first.
     mappings: Vec<Arc<Mappings>>,
+    from_parameters: Arc<Mappings>,
     options: MappingOptions,
     keeps_rows: bool,
     listener_dir: PathBuf,
@@ -32,12 +32,12 @@ pub struct Router {
 }
 
 impl Router {
-    pub fn new(mut mappings: Vec<Arc<Mappings>>, setup: &Setup, traits: &Traits) -> Router {
-        mappings.push(Arc::new(Mappings { entries: traits.mappings.clone(), ..Mappings::default() }));
+    pub fn new(mappings: Vec<Arc<Mappings>>, setup: &Setup, traits: &Traits) -> Router {
+        let from_parameters = Arc::new(Mappings { entries: traits.mappings.clone(), ..Mappings::default() });
         let mut options = setup.options.clone();
         options.ignore_unmapped.get_or_insert(traits.ignore_unmapped);
         let (keeps_rows, listener_dir) = (traits.keeps_rows, setup.listener_dir.clone());
-        Router { mappings, options, keeps_rows, listener_dir, known: HashMap::default() }
+        Router { mappings, from_parameters, options, keeps_rows, listener_dir, known: HashMap::default() }
     }
 
     /// The outer `None` means that [`Router::learn`] has not seen the schema yet.
@@ -47,15 +47,12 @@ impl Router {
 
     pub async fn learn(&mut self, id: SchemaId, schema: &Arc<Schema>) -> Result<Option<&Mapping>> {
         let mapping = self.resolve(schema).await?;
-        Ok(match self.known.entry(id) {
-            Entry::Occupied(known) => known.into_mut().as_ref(),
-            Entry::Vacant(new) => new.insert(mapping).as_ref(),
-        })
+        Ok(self.known.entry(id).or_insert(mapping).as_ref())
     }
 
     pub async fn resolve(&self, schema: &Arc<Schema>) -> Result<Option<Mapping>> {
         let exit = self.mappings.iter().find_map(|mappings| mappings.exit.as_ref());
-        let clauses = match (clauses_for(&self.mappings, &schema.table), exit) {
+        let clauses = match (self.clauses(&schema.table), exit) {
             (Some(clauses), _) => Some(clauses),
             (None, Some(exit)) => exit::ask(&self.listener_dir, exit, &schema.table).await?,
             (None, None) => (self.options.ignore_unmapped != Some(true)).then(MappingClauses::default),
@@ -63,6 +60,14 @@ impl Router {
         let Some(mut clauses) = clauses else { return Ok(None) };
         clauses.namespace = clauses.namespace.or_else(|| self.options.namespace.clone());
         Mapping::compile(schema, clauses, self.keeps_rows).map(Some)
+    }
+
+    fn clauses(&self, table: &TableName) -> Option<MappingClauses> {
+        let given = clauses_for(&self.mappings, table);
+        // A cache's descriptor names maps, which serve the table of that name unless MAP says otherwise.
+        let map = given.as_ref().and_then(|given| given.map.as_ref()).unwrap_or(&table.name);
+        let described = clauses_for(std::slice::from_ref(&self.from_parameters), &TableName::new(&table.schema, map));
+        given.into_iter().chain(described).reduce(MappingClauses::or)
     }
 }
 

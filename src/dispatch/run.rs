@@ -22,7 +22,7 @@ use super::reader::Reader;
 use super::router::Router;
 use crate::cluster::{Alarm, Backoff, Cluster};
 use crate::error::{Code, Error};
-use crate::listener::{Classes, Failure, Resume};
+use crate::listener::{Classes, Failure, Resume, Setup};
 use crate::state::{DeliveryStep, Health, ListenerStatus};
 
 /// How long a batch in flight, and then each step of closing, may hold up a stop.
@@ -123,6 +123,7 @@ impl<'a> Run<'a> {
         let primary = self.primary;
         primary.stop.run_until_cancelled(primary.lease_is(true)).await.ok_or(Interruption::Stopped)?;
         let setup = self.classes.setup(&primary.cluster.state().catalog(), &primary.role.listener, self.epoch);
+        let setup = Setup { stored: primary.done.borrow().stored, ..setup };
         let listener = self.classes.create(&setup).map_err(Failure::Blocked)?;
         let traits = listener.traits();
         let router = Router::new(primary.role.mappings.clone(), &setup, &traits);

@@ -26,6 +26,8 @@ pub struct Setup {
     pub position_key: String,
     /// Rises with each run on any member.
     pub epoch: u64,
+    /// The sequence of the last event that the target is known to have had.
+    pub stored: u64,
     pub options: MappingOptions,
     /// Every shape known when the run began, later ones than an event's included.
     pub schemas: OrdMap<SchemaId, Arc<Schema>>,
@@ -68,6 +70,7 @@ impl Classes {
             private_dir: self.data_dir.join("listeners").join(&position_key),
             position_key,
             epoch,
+            stored: 0,
             options: options.fold(MappingOptions::default(), MappingOptions::or),
             schemas: catalog.schemas.clone(),
             listener_dir: self.listener_dir.clone(),

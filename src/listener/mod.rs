@@ -126,4 +126,6 @@ pub struct Traits {
     pub mappings: Vec<MappingEntry>,
     /// Tables that no mapping names are skipped.
     pub ignore_unmapped: bool,
+    /// For whoever defines the listener, such as of parameters that have no effect.
+    pub notices: Vec<Error>,
 }
