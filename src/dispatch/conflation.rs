@@ -63,3 +63,83 @@ fn absorb(later: &mut Event, earlier: &mut Event) {
     later.header.upsert |= earlier.header.upsert;
     later.precedes_copy &= earlier.precedes_copy;
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+    use std::sync::Arc;
+
+    use rand::rngs::StdRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+    use crate::event::{Cell, Column, Header, Row, Schema};
+    use crate::format::Route;
+
+    type Table = BTreeMap<Vec<u8>, Row>;
+
+    fn random_history(random: &mut StdRng) -> Vec<Event> {
+        let schema = Schema { columns: vec![Column::default(); 3], key: vec![0], ..Schema::default() };
+        let route = Arc::new(Route { schema: Arc::new(schema), ..Route::default() });
+        let (mut events, mut table) = (Vec::new(), Table::new());
+        for sequence in 1..40 {
+            let (key, other, value) =
+                ([random.random_range(b'1'..b'4')], [random.random_range(b'1'..b'4')], sequence.to_string());
+            let mut cell = || if random.random_bool(0.4) { Cell::Absent } else { Cell::Text(value.as_bytes()) };
+            let (first, second) = (cell(), cell());
+            let row = |key: &[u8], first, second| Some(Row::from_iter([Cell::Text(key), first, second]));
+            let old = row(&key, Cell::Absent, Cell::Absent);
+            let (op, before, after) = match random.random_range(0..10) {
+                _ if !table.contains_key(&key[..]) => (Op::Insert, None, row(&key, Cell::Null, Cell::Null)),
+                0 => (Op::Delete, old, None),
+                1 if !table.contains_key(&other[..]) => (Op::Update, old, row(&other, first, second)),
+                _ => (Op::Update, None, row(&key, first, second)),
+            };
+            let header = Header { op, ends_transaction: random.random_bool(0.3), ..Header::default() };
+            let route = route.clone();
+            events.push(Event {
+                sequence,
+                route,
+                header,
+                before,
+                after,
+                possible_duplicate: false,
+                precedes_copy: false,
+            });
+            apply(&mut table, &events[events.len() - 1]);
+        }
+        events
+    }
+
+    fn apply(table: &mut Table, event: &Event) {
+        let key = |mut cells: Vec<Cell>| cells.remove(0).as_str().unwrap().as_bytes().to_vec();
+        let old = table.remove(&key(event.old_key().collect()));
+        assert_eq!(old.is_none(), event.op() == Op::Insert);
+        if let Some(after) = &event.after {
+            table.insert(key(event.new_key().collect()), after.over(old.as_ref().unwrap_or(after)));
+        }
+    }
+
+    /// The table at each transaction's end, and at the batch's.
+    fn states(events: &[Event]) -> BTreeMap<u64, Table> {
+        let mut table = Table::new();
+        let visible = events.iter().enumerate().filter_map(|(index, event)| {
+            apply(&mut table, event);
+            (event.header.ends_transaction || index + 1 == events.len()).then(|| (event.sequence, table.clone()))
+        });
+        visible.collect()
+    }
+
+    #[test]
+    fn the_end_state_is_unchanged_and_a_database_commits_only_states_that_the_source_had() {
+        let mut merged = 0;
+        for seed in 0..300 {
+            let history = random_history(&mut StdRng::seed_from_u64(seed));
+            let (expected, mut loose, mut strict) = (states(&history), history.clone(), history);
+            merged += conflate(&mut loose, false).min(conflate(&mut strict, true));
+            assert_eq!(states(&loose).last_key_value(), expected.last_key_value(), "seed {seed}");
+            assert!(states(&strict).iter().all(|(sequence, state)| expected[sequence] == *state), "seed {seed}");
+        }
+        assert!(merged > 1000, "only {merged} events were merged");
+    }
+}

@@ -1,0 +1,105 @@
+use serde_json::json;
+
+use super::Recording;
+use crate::support::Postgres;
+
+#[tokio::test]
+async fn a_listener_s_own_entry_wins_clause_by_clause_and_takes_effect_at_once() {
+    let it = Recording::start("MANUALSTART FALSE").await;
+    it.run(&["MAPPINGS SOURCE '*' ALIAS 'ANY' NAMESPACE 'shop'", "INSERT INTO t VALUES (1, 'a')"]).await;
+    it.flush().await;
+    it.run(&[
+        "MAPPINGS FOR l SOURCE 'public.t' ALIAS 'MINE' COLUMNS (v AS label, id)",
+        "INSERT INTO t VALUES (2, 'b')",
+    ])
+    .await;
+    it.flush().await;
+    let seen: Vec<_> =
+        it.events().iter().map(|it| json!([it["alias"], it["namespace"], it["key"], it["after_image"]])).collect();
+    assert_eq!(seen[0], json!(["ANY", "shop", {"id": 1}, {"id": 1, "v": "a"}]));
+    assert_eq!(seen[1], json!(["MINE", "shop", {"id": 2}, {"id": 2, "label": "b"}]));
+}
+
+#[tokio::test]
+async fn operations_and_where_choose_the_events() {
+    let it = Recording::start("MANUALSTART FALSE").await;
+    it.run(&["MAPPINGS SOURCE 't' OPERATIONS (UPDATE) WHERE (OLD.v <> v AND id > 1)"]).await;
+    it.run(&["INSERT INTO t VALUES (1, 'a'), (2, 'a'), (3, 'b')", "UPDATE t SET v = 'b'", "DELETE FROM t"]).await;
+    it.flush().await;
+    assert_eq!(it.story(), "U2=b");
+}
+
+#[tokio::test]
+async fn a_mapping_that_cannot_work_is_refused_when_it_is_given() {
+    let it = Recording::start("").await;
+    for (clauses, sqlstate) in [
+        ("COLUMNS (id, missing)", "42703"),
+        ("WHERE (missing = 1)", "42703"),
+        ("KEY (missing)", "42703"),
+        ("COLUMNS (v)", "42P10"),
+        ("COLUMNS (id, v AS id)", "42701"),
+    ] {
+        assert_eq!(it.client.sqlstate(&format!("MAPPINGS SOURCE 'public.t' {clauses}")).await, sqlstate, "{clauses}");
+    }
+    assert_eq!(it.client.value("SELECT count(*) FROM SYS.MAPPINGS").await, "0");
+}
+
+#[tokio::test]
+async fn a_mapping_of_a_later_table_blocks_until_it_is_corrected() {
+    let it = Recording::start("MANUALSTART FALSE BATCHTIMEINTERVAL 0").await;
+    it.run(&["MAPPINGS SOURCE 'later' COLUMNS (id, missing)"]).await;
+    it.run(&["CREATE TABLE later (id int PRIMARY KEY) ASYNCEVENTLISTENER (l)", "INSERT INTO later VALUES (1)"]).await;
+    it.wait_for_queue("state", "blocked").await;
+    assert!(it.queue("last_error").await.contains("\"missing\" does not exist"));
+    it.run(&["DROP MAPPINGS SOURCE 'later'"]).await;
+    it.flush().await;
+    assert_eq!(it.story(), "I1");
+}
+
+#[tokio::test]
+async fn unmapped_tables_are_skipped_or_put_to_the_exit() {
+    let it = Recording::start("MANUALSTART FALSE BATCHTIMEINTERVAL 0").await;
+    it.run(&["OPTIONS IGNORE NOMAPPINGS", "INSERT INTO t VALUES (1, 'skipped')"]).await;
+    it.flush().await;
+    let exit = "#!/bin/sh\ncase $2 in public.t) echo \"{\\\"alias\\\":\\\"$1\\\"}\";; *quiet) echo '{\"ignore\":true}';; *) exit 3;; esac\n";
+    it.server.install_program("mapper", exit);
+    it.run(&["MAPPINGS EXIT /+ mapper given +/", "INSERT INTO t VALUES (2, 'a')"]).await;
+    for table in ["quiet", "unknown"] {
+        it.flush().await;
+        it.run(&[
+            &format!("CREATE TABLE {table} (id int) ASYNCEVENTLISTENER (l)"),
+            &format!("INSERT INTO {table} VALUES (9)"),
+        ])
+        .await;
+    }
+    it.wait_for_queue("state, queued", "blocked|1").await;
+    assert_eq!((it.story().as_str(), &it.events()[0]["alias"]), ("I2=a", &json!("given")));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn rows_enter_and_leave_a_database_by_where_even_when_large_values_are_not_sent() {
+    let (it, postgres) = (Recording::start("").await, Postgres::start().await);
+    let (source, target) = (postgres.create_database("source").await, postgres.create_database("target").await);
+    source.run("CREATE TABLE docs (id int PRIMARY KEY, open bool, n int, body text); ALTER TABLE docs ALTER body SET STORAGE EXTERNAL").await;
+    source.run("INSERT INTO docs VALUES (1, true, 0, 'a'), (2, false, 0, 'b'), (3, true, 0, repeat('c', 9000))").await;
+    let parameters = |database| format!("INITPARAMS 'url={}'", postgres.url(database));
+    it.run(&[
+        &format!(
+            "CREATE ASYNCEVENTLISTENER db (LISTENERCLASS 'DBSynchronizer' {} MANUALSTART FALSE)",
+            parameters("target")
+        ),
+        "MAPPINGS FOR db SOURCE 'docs' TABLE 'public.open_docs' WHERE (open)",
+        &format!(
+            "CREATE SOURCE s (SOURCETYPE 'postgres' {} INCLUDE 'docs') ASYNCEVENTLISTENER (db)",
+            parameters("source")
+        ),
+        "CALL SYS.WAIT_FOR_SENDER_QUEUE_FLUSH('db', true, 100)",
+    ])
+    .await;
+    source.run("UPDATE docs SET open = NOT open WHERE id < 3; UPDATE docs SET n = 1").await;
+    it.run(&["CALL SYS.WAIT_FOR_SENDER_QUEUE_FLUSH('db', true, 100)"]).await;
+    assert_eq!(target.rows("SELECT id, n, length(body) FROM open_docs ORDER BY id").await, ["2|1|1", "3|1|9000"]);
+    assert_eq!(it.client.sqlstate("MAPPINGS FOR db SOURCE 'docs' KEY (n)").await, "42P10");
+    assert_eq!(it.client.sqlstate("MAPPINGS FOR db SOURCE 'docs' WHERE (OLD.n <> n)").await, "55000");
+}
