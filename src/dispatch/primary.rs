@@ -51,6 +51,11 @@ impl Primary {
         &self.role.listener.name
     }
 
+    pub fn has_role_in(&self, catalog: &Catalog) -> bool {
+        let listener = catalog.listeners.get(self.name());
+        listener.and_then(|listener| Role::of(catalog, listener, self.cluster.name())).as_ref() == Some(&self.role)
+    }
+
     pub fn queue<T>(&self, look: impl FnOnce(&Queue) -> T) -> Result<T, Deposed> {
         self.cluster.state().with_queue(self.role.listener.id, look).ok_or(Deposed)
     }

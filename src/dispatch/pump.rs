@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::conflation::conflate;
@@ -11,6 +13,7 @@ use super::parking::Parking;
 use super::primary::{Deposed, Primary};
 use super::reader::{Queued, Reader};
 use super::router::Router;
+use crate::catalog::Catalog;
 use crate::error::{Code, Error};
 use crate::event::now;
 use crate::listener::{Batch, Event, Failure, Listener, Progress, Traits};
@@ -53,6 +56,7 @@ pub struct Pump<'a> {
     primary: &'a Primary,
     outlet: &'a mut Outlet,
     reader: Reader,
+    catalogs: watch::Receiver<Arc<Catalog>>,
     generation: u64,
     /// These events go one at a time, or a transaction at a time, to find the one that is rejected.
     careful: RangeInclusive<u64>,
@@ -79,10 +83,13 @@ impl<'a> Pump<'a> {
         careful: RangeInclusive<u64>,
     ) -> Pump<'a> {
         let taken = *primary.done.borrow();
+        let mut catalogs = primary.cluster.state().watch_catalog();
+        catalogs.mark_changed();
         Pump {
             primary,
             outlet,
             reader: Reader::from(taken.through + 1),
+            catalogs,
             generation,
             careful,
             taken,
@@ -111,6 +118,7 @@ impl<'a> Pump<'a> {
         if ledger.generation != self.generation {
             return Err(Interruption::Renumbered);
         }
+        self.hold_while_outdated().await;
         if self.primary.stop.is_cancelled() {
             if self.may_flush() {
                 self.flush().await?;
@@ -140,6 +148,15 @@ impl<'a> Pump<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Once a statement has changed the role, no later event may go by the old one, even if the order
+    /// to stop has yet to come.
+    async fn hold_while_outdated(&mut self) {
+        if self.catalogs.has_changed().unwrap_or(false) {
+            let is_current = self.catalogs.wait_for(|catalog| self.primary.has_role_in(catalog));
+            self.primary.stop.run_until_cancelled(is_current).await;
+        }
     }
 
     fn batch_size(&self) -> usize {
@@ -181,10 +198,10 @@ impl<'a> Pump<'a> {
         let mut queued = self.take_batch(careful);
         self.outlet.parking.divert(self.primary, ledger, &mut queued).await?;
         let mut events = self.route(ledger, queued).await?;
-        if self.primary.role.listener.options.conflation && !careful {
-            self.taken.conflated += conflate(&mut events, self.outlet.traits.transactional);
-        }
+        let conflates = self.primary.role.listener.options.conflation && !careful;
+        let merged = if conflates { conflate(&mut events, self.outlet.traits.transactional) } else { 0 };
 
+        self.taken.conflated += merged;
         self.taken.delivered += events.len() as u64;
         self.taken.stored = events.last().map_or(self.taken.stored, |last| last.sequence);
         let is_alone = events.len() == 1 && self.in_flight.is_empty();
@@ -197,7 +214,7 @@ impl<'a> Pump<'a> {
             }
             self.sole_event = (is_alone && !self.outlet.traits.transactional).then_some(self.taken.stored);
             self.sent = self.sent.max(self.taken.stored);
-            self.outlet.listener.process_events(Batch { events, careful }).await?
+            self.outlet.listener.process_events(Batch { events, careful, conflated: merged > 0 }).await?
         };
         self.record(progress);
         if careful && self.may_flush() {

@@ -61,6 +61,8 @@ pub struct Batch {
     /// or for a transactional listener each transaction. That listener then applies events one by
     /// one, in order, and names the one that fails.
     pub careful: bool,
+    /// Some events carry earlier ones that were merged into them, so it can be resumed only at its end.
+    pub conflated: bool,
 }
 
 /// How much is safe at the target.
