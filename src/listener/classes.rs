@@ -4,12 +4,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use imbl::OrdMap;
-
 use super::{Listener, cache, database, file, kafka, program, webhook};
 use crate::catalog::{Catalog, Class, ListenerDefinition};
 use crate::error::Result;
-use crate::event::{Schema, SchemaId};
+use crate::event::Schema;
 use crate::sql::{MappingOptions, Name};
 
 /// What a listener is made from.
@@ -29,8 +27,8 @@ pub struct Setup {
     /// The sequence of the last event that the target is known to have had.
     pub stored: u64,
     pub options: MappingOptions,
-    /// Every shape known when the run began, later ones than an event's included.
-    pub schemas: OrdMap<SchemaId, Arc<Schema>>,
+    /// The shape of each of its captured tables now, which may be later than an event's.
+    pub latest_schemas: Vec<Arc<Schema>>,
     pub listener_dir: PathBuf,
     /// A directory, not yet made, for this listener's own files on this member.
     pub private_dir: PathBuf,
@@ -72,7 +70,10 @@ impl Classes {
             epoch,
             stored: 0,
             options: options.fold(MappingOptions::default(), MappingOptions::or),
-            schemas: catalog.schemas.clone(),
+            latest_schemas: catalog
+                .captured_tables_of(listener)
+                .map(|(.., table)| catalog.schemas[&table.schema].clone())
+                .collect(),
             listener_dir: self.listener_dir.clone(),
         }
     }
