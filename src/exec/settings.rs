@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use jiff::tz::{Offset, TimeZone};
 
+use super::hosted;
 use crate::error::{Code, Error, Result};
 
 /// The release of PostgreSQL whose catalog queries clients should send.
@@ -89,7 +90,6 @@ pub struct Settings(Arc<Values>);
 struct Values {
     /// What was set, by the name as [`KNOWN`] spells it.
     given: BTreeMap<String, String>,
-    schema: String,
     time_zone: Option<TimeZone>,
     statement_timeout: Duration,
     idle_timeout: Duration,
@@ -105,7 +105,6 @@ impl Settings {
         let get = |name| lookup(&given, name).unwrap_or_default();
         let timeout = |name| duration(get(name)).ok_or_else(|| invalid(name, get(name)));
         Ok(Settings(Arc::new(Values {
-            schema: first_schema(get("search_path")),
             time_zone: time_zone(get("TimeZone"))?,
             statement_timeout: timeout("statement_timeout")?,
             idle_timeout: timeout(IDLE_TIMEOUT)?,
@@ -165,9 +164,10 @@ impl Settings {
         Ok(())
     }
 
-    /// The first of `search_path`, which is the only one that is searched.
-    pub fn schema(&self) -> &str {
-        &self.0.schema
+    /// Hands over what statements on tables and views go by.
+    pub(super) fn pass_to(&self, settings: &mut hosted::Settings) {
+        settings.search_path = schemas(self.get("search_path").unwrap_or_default(), &settings.user);
+        settings.read_only = self.read_only();
     }
 
     /// `None` for UTC.
@@ -250,18 +250,18 @@ fn duration(text: &str) -> Option<Duration> {
     (duration.as_millis() <= i32::MAX as u128).then_some(duration)
 }
 
-fn first_schema(search_path: &str) -> String {
+fn schemas(search_path: &str, user: &str) -> Vec<String> {
     let mut quoted = false;
     let entries = search_path.split(|letter| {
         quoted ^= letter == '"';
         letter == ',' && !quoted
     });
-    let mut schemas =
-        entries.map(str::trim).map(|entry| match entry.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-            Some(name) => name.replace("\"\"", "\""),
-            None => entry.to_ascii_lowercase(),
-        });
-    schemas.find(|schema| !["$user", "pg_catalog", "pg_temp"].contains(&schema.as_str())).unwrap_or_default()
+    let schema = |entry: &str| match entry.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some("$user") => user.into(),
+        Some(name) => name.replace("\"\"", "\""),
+        None => entry.to_ascii_lowercase(),
+    };
+    entries.map(str::trim).map(schema).collect()
 }
 
 /// A zone's name, hours east of Greenwich, or POSIX's `GMT-02:00`, which counts westwards.

@@ -1,9 +1,9 @@
 //! Statements about the connection itself: transactions, settings and prepared statements.
 
-use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use crate::error::{Code, Error, Result};
+use super::Reader;
+use crate::error::Result;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Statement {
@@ -42,6 +42,13 @@ pub enum Statement {
     ClearNothing(&'static str),
 }
 
+impl Statement {
+    /// Whether a failed transaction still takes it.
+    pub fn ends_failure(&self) -> bool {
+        matches!(self, Statement::Commit { .. } | Statement::Rollback { .. } | Statement::RollbackTo(_))
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Modes {
     pub isolation: Option<&'static str>,
@@ -49,8 +56,8 @@ pub struct Modes {
 }
 
 /// Parses a statement up to its `;`, or consumes nothing if it is of another kind.
-pub fn parse(parser: &mut Parser) -> Result<Option<Statement>> {
-    let mut words = Words(parser);
+pub fn parse(reader: &mut Reader) -> Result<Option<Statement>> {
+    let mut words = Words(reader);
     let statement = if words.take("BEGIN") {
         words.noise();
         Statement::Begin { tag: "BEGIN", modes: words.modes()? }
@@ -74,7 +81,7 @@ pub fn parse(parser: &mut Parser) -> Result<Option<Statement>> {
         words.set()?
     } else if words.take("RESET") {
         Statement::Reset(words.unless_all(Words::setting)?)
-    } else if !words.at("SHOW TABLES") && !words.at("SHOW CREATE") && words.take("SHOW") {
+    } else if words.take("SHOW") {
         Statement::Show(words.unless_all(Words::setting)?)
     } else if words.take("DEALLOCATE") {
         words.take("PREPARE");
@@ -94,38 +101,22 @@ pub fn parse(parser: &mut Parser) -> Result<Option<Statement>> {
     Ok(Some(statement))
 }
 
-struct Words<'a, 'b>(&'a mut Parser<'b>);
+struct Words<'a, 'b>(&'a mut Reader<'b>);
 
 impl Words<'_, '_> {
-    /// Whether these space-separated keywords come next.
-    fn at(&self, keywords: &str) -> bool {
-        keywords.split(' ').enumerate().all(|(ahead, keyword)| {
-            matches!(&self.0.peek_nth_token_ref(ahead).token,
-                Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(keyword))
-        })
-    }
-
+    /// Takes all of these space-separated keywords, or none.
     fn take(&mut self, keywords: &str) -> bool {
-        let found = self.at(keywords);
-        if found {
-            keywords.split(' ').for_each(|_| self.0.advance_token());
-        }
-        found
+        // Every statement passes through here, and most differ in the first word.
+        let words = keywords.split(' ');
+        words.clone().next().is_some_and(|first| self.0.peek_word(first)) && self.0.words(&Vec::from_iter(words))
     }
 
     fn expected<T>(&self, what: &str) -> Result<T> {
-        let found = self.0.peek_token_ref();
-        Err(Error::new(Code::SYNTAX_ERROR, format!("syntax error at or near \"{found}\": expected {what}")))
+        Err(self.0.expected(what))
     }
 
     fn name(&mut self) -> Result<String> {
-        let name = match &self.0.peek_token_ref().token {
-            Token::Word(word) if word.quote_style.is_some() => word.value.clone(),
-            Token::Word(word) => word.value.to_ascii_lowercase(),
-            _ => return self.expected("a name"),
-        };
-        self.0.advance_token();
-        Ok(name)
+        self.0.identifier()
     }
 
     fn unless_all(&mut self, name: fn(&mut Self) -> Result<String>) -> Result<Option<String>> {
@@ -191,7 +182,7 @@ impl Words<'_, '_> {
             return self.modes().map(Statement::SetCharacteristics);
         }
         let local = self.take("LOCAL");
-        if !local && !self.at("SESSION AUTHORIZATION") {
+        if !local && !self.0.peek_words(&["SESSION", "AUTHORIZATION"]) {
             self.take("SESSION");
         }
         if self.take("TRANSACTION") {
