@@ -10,6 +10,7 @@ mod process;
 mod server;
 
 use std::fmt::Debug;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Failure};
@@ -47,4 +48,9 @@ async fn poll<T>(mut find: impl AsyncFnMut() -> Option<T>) -> Option<T> {
         tokio::time::sleep((start.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(250))).await;
     }
     None
+}
+
+/// Where the scripts in `tests/services` put what they download.
+pub fn tools() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("target/test-tools")
 }
