@@ -4,7 +4,7 @@
 //! append touches. Bytes that fail theirs are somebody else's, and are never cut off.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -44,67 +44,72 @@ impl Append {
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        let directory = self.path.parent().expect("a file has a directory");
         if self.offset == 0 {
-            create_directory(directory)?;
+            create_directory(self.directory())?;
         }
-        self.write_whole(bytes).map_err(|cause| Error::io(&self.path, cause))?;
-        if self.offset == 0 { storage::sync_directory(directory) } else { Ok(()) }
+        let file = File::options().append(true).create(true).open(&self.path);
+        if let Err(cause) = file.and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_data())) {
+            // After a failed sync the bytes may read back well, and yet never reach the disk.
+            let written = self.tail()?;
+            if !written.is_empty() && bytes.starts_with(&written) {
+                self.cut_off()?;
+            }
+            return Err(Error::io(&self.path, cause));
+        }
+        if self.offset == 0 { storage::sync_directory(self.directory()) } else { Ok(()) }
     }
 
-    fn write_whole(&self, bytes: &[u8]) -> io::Result<()> {
-        let mut file = File::options().append(true).create(true).open(&self.path)?;
-        let outcome = file.write_all(bytes).and_then(|()| file.sync_data());
-        // After a failed sync the bytes may read back well, and yet never reach the disk.
-        if outcome.is_err() {
-            let written = self.tail(&mut File::open(&self.path)?)?;
-            if !written.is_empty() && bytes.starts_with(&written) {
-                file.set_len(self.offset)?;
-            }
+    /// After a crash: whether all of it reached the file. If so, it is made durable.
+    pub fn is_whole(&self) -> Result<bool> {
+        let tail = self.tail()?;
+        let Some(found) = tail.get(..self.length as usize) else { return Ok(false) };
+        if !blocks(self.offset, found).map(crc32fast::hash).eq(self.checksums.iter().copied()) {
+            return Ok(false);
         }
-        outcome
+        File::open(&self.path).and_then(|file| file.sync_all()).map_err(|cause| Error::io(&self.path, cause))?;
+        storage::sync_directory(self.directory()).map(|()| true)
+    }
+
+    /// After a crash: cuts off what reached the file, unless that would take others' bytes too.
+    pub fn undo(&self) -> Result<()> {
+        let tail = self.tail()?;
+        if tail.is_empty() {
+            return Ok(());
+        }
+        // After a power cut, a block that never reached the disk reads as zeros.
+        let is_ours = |(block, &checksum): (&[u8], &u32)| {
+            crc32fast::hash(block) == checksum || block.iter().all(|&byte| byte == 0)
+        };
+        if tail.len() as u64 <= self.length && blocks(self.offset, &tail).zip(&self.checksums).all(is_ours) {
+            return self.cut_off();
+        }
+        tracing::warn!(
+            "{} was changed by another program after a write to it was interrupted. It is left as it is, so \
+             what follows byte {} may be torn, and may come again.",
+            self.path.display(),
+            self.offset
+        );
+        Ok(())
     }
 
     /// What follows the offset: enough to tell whether it is more than the append.
-    fn tail(&self, file: &mut File) -> io::Result<Vec<u8>> {
-        let mut tail = Vec::new();
-        file.seek(SeekFrom::Start(self.offset))?;
-        file.take(self.length + 1).read_to_end(&mut tail)?;
+    fn tail(&self) -> Result<Vec<u8>> {
+        let mut tail = vec![0; length_of(&self.path)?.saturating_sub(self.offset).min(self.length + 1) as usize];
+        if !tail.is_empty() {
+            let read = File::open(&self.path).and_then(|file| file.read_exact_at(&mut tail, self.offset));
+            read.map_err(|cause| Error::io(&self.path, cause))?;
+        }
         Ok(tail)
     }
 
-    /// After a crash: returns whether the append is whole, and undoes it if it is not.
-    pub fn keep_or_undo(&self) -> Result<bool> {
-        if length_of(&self.path)? <= self.offset {
-            return Ok(false);
-        }
-        let whole = self.settle().map_err(|cause| Error::io(&self.path, cause))?;
-        storage::sync_directory(self.path.parent().expect("a file has a directory"))?;
-        Ok(whole)
+    fn cut_off(&self) -> Result<()> {
+        let file = File::options().write(true).open(&self.path);
+        let cut = file.and_then(|file| file.set_len(self.offset).and_then(|()| file.sync_all()));
+        cut.map_err(|cause| Error::io(&self.path, cause))
     }
 
-    fn settle(&self) -> io::Result<bool> {
-        let mut file = File::options().read(true).write(true).open(&self.path)?;
-        let tail = self.tail(&mut file)?;
-        let (found, beyond) = tail.split_at(tail.len().min(self.length as usize));
-        let pairs = || blocks(self.offset, found).zip(&self.checksums);
-        let is_intact = |(block, checksum): (&[u8], &u32)| crc32fast::hash(block) == *checksum;
-        // After a power cut, a block that never reached the disk reads as zeros.
-        let is_ours = |pair: (&[u8], &u32)| is_intact(pair) || pair.0.iter().all(|&byte| byte == 0);
-
-        let whole = found.len() as u64 == self.length && pairs().all(is_intact);
-        if !whole && beyond.is_empty() && pairs().all(is_ours) {
-            file.set_len(self.offset)?;
-        } else if !whole {
-            tracing::warn!(
-                "{} was changed by another program after a write to it was interrupted. It is left as it is, so \
-                 what follows byte {} may be torn, and may come again.",
-                self.path.display(),
-                self.offset
-            );
-        }
-        file.sync_all()?;
-        Ok(whole)
+    fn directory(&self) -> &Path {
+        self.path.parent().expect("a file has a directory")
     }
 }
 
@@ -142,7 +147,12 @@ mod tests {
         let path = directory.path().join("events");
         let bytes: Vec<u8> = (0..10_000).map(|index| b'a' + (index % 23) as u8).collect();
         fs::write(&path, [vec![b'x'; 100], tail(&bytes)].concat()).unwrap();
-        (Append::new(&path, 100, &bytes).keep_or_undo().unwrap(), length_of(&path).unwrap())
+        let append = Append::new(&path, 100, &bytes);
+        let is_whole = append.is_whole().unwrap();
+        if !is_whole {
+            append.undo().unwrap();
+        }
+        (is_whole, length_of(&path).unwrap())
     }
 
     #[test]

@@ -22,7 +22,7 @@ pub struct Buffers {
     format: Format,
     rotation: Rotation,
     /// The events that an interrupted run had written already.
-    pub ahead: BTreeMap<Stream, u64>,
+    ahead: BTreeMap<Stream, u64>,
     routes: PerRoute<Destination>,
     positions: HashMap<Stream, usize>,
     outputs: Vec<Output>,
@@ -57,6 +57,12 @@ impl Buffers {
     pub fn new(template: Template, format: Format, rotation: Rotation) -> Buffers {
         let (ahead, routes, positions, outputs, ended, record) = Default::default();
         Buffers { template, format, rotation, ahead, routes, positions, outputs, ended, record, bytes: 0 }
+    }
+
+    /// Forgets all that waits, and starts every file anew.
+    pub fn reset(&mut self, ahead: BTreeMap<Stream, u64>) {
+        self.ahead = ahead;
+        (self.routes, self.positions, self.outputs, self.ended, self.bytes) = Default::default();
     }
 
     pub fn template(&self) -> &Template {

@@ -2,7 +2,7 @@
 //!
 //! A commit stores a [`Record`] of what it is about to append as `pending`, appends and syncs one
 //! file after another, and then renames the record to `position`. A start that finds `pending`
-//! keeps the appends that are whole, and cuts off the one that is not.
+//! keeps the streams whose appends are whole, and cuts off what was appended to the others.
 //!
 //! Files are opened by name for each commit. So there is no limit on their number, and one that the
 //! user has moved, emptied or deleted simply starts anew.
@@ -169,12 +169,19 @@ fn load(path: &Path) -> Result<Option<Record>> {
     }
 }
 
+/// Keeps all of a stream's appends or none, since only the end of a commit is the end of a batch.
 fn repair(mut record: Record) -> Result<Record> {
-    for (append, stream, last_sequence) in record.appends.drain(..) {
-        if append.keep_or_undo()? {
-            record.ahead.insert(stream, last_sequence);
-        } else {
+    let mut torn = BTreeSet::new();
+    for (append, stream, _) in &record.appends {
+        if !append.is_whole()? {
+            torn.insert(stream.clone());
             record.through_after_appends = record.through;
+        }
+    }
+    for (append, stream, last_sequence) in record.appends.drain(..) {
+        match torn.contains(&stream) {
+            true => append.undo()?,
+            false => drop(record.ahead.insert(stream, last_sequence)),
         }
     }
     Ok(record)
@@ -190,5 +197,60 @@ fn finish(part: &Path) -> Result<()> {
         Ok(()) => storage::sync_directory(part.parent().expect("a file has a directory")),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(cause) => Err(Error::io(part, cause)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn piece(directory: &Path, name: &str, sequence: u64, ends_file: bool) -> Piece {
+        let stream = Stream { path: directory.join("out").join(name), table: None };
+        let bytes = [vec![b'x'; 9999], vec![b'\n']].concat();
+        Piece { stream, first_sequence: sequence, last_sequence: sequence, header: Vec::new(), bytes, ends_file }
+    }
+
+    /// The files' lengths in the order of their names, and the last of them.
+    fn lengths(directory: &Path) -> (Vec<u64>, PathBuf) {
+        let paths: BTreeSet<PathBuf> =
+            directory.join("out").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+        (paths.iter().map(|path| length_of(path).unwrap()).collect(), paths.last().unwrap().clone())
+    }
+
+    /// Makes it look as if the last commit had been killed while it wrote the last file.
+    fn tear(directory: &Path, disk: Disk, length: u64) {
+        drop(disk);
+        fs::rename(directory.join("own/position"), directory.join("own/pending")).unwrap();
+        File::options().write(true).open(lengths(directory).1).unwrap().set_len(length).unwrap();
+    }
+
+    #[test]
+    fn an_interrupted_commit_keeps_its_whole_streams_and_remembers_them() {
+        let directory = tempfile::tempdir().unwrap();
+        let (directory, own) = (directory.path(), directory.path().join("own"));
+        let mut disk = Disk::open(own.clone(), false).unwrap();
+        disk.commit(vec![piece(directory, "b", 1, false)], 1).unwrap();
+        disk.commit(vec![piece(directory, "a", 3, false), piece(directory, "b", 2, false)], 3).unwrap();
+        tear(directory, disk, 16_384);
+        for _ in 0..2 {
+            let disk = Disk::open(own.clone(), false).unwrap();
+            assert_eq!((disk.through(), disk.ahead().values().collect()), (1, vec![&3]));
+            assert_eq!(lengths(directory).0, [10_000, 10_000]);
+        }
+    }
+
+    #[test]
+    fn an_interrupted_commit_undoes_every_file_of_a_torn_stream() {
+        let directory = tempfile::tempdir().unwrap();
+        let (directory, own) = (directory.path(), directory.path().join("own"));
+        let mut disk = Disk::open(own.clone(), true).unwrap();
+        disk.commit(vec![piece(directory, "a.jsonl", 1, false)], 1).unwrap();
+        let first = lengths(directory).1;
+        disk.commit(vec![piece(directory, "a.jsonl", 2, true), piece(directory, "a.jsonl", 3, false)], 3).unwrap();
+        fs::rename(finished_name(&first), &first).unwrap();
+        tear(directory, disk, 4096);
+        let disk = Disk::open(own, true).unwrap();
+        assert_eq!((disk.through(), disk.ahead().len()), (1, 0));
+        assert_eq!(lengths(directory), (vec![10_000], finished_name(&first)));
     }
 }

@@ -18,7 +18,7 @@ use names::Template;
 use rustix::fs::Access;
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::{Batch, Event, Failure, Listener, Progress, Resume, Setup, async_trait};
+use super::{Batch, Failure, Listener, Progress, Resume, Setup, async_trait};
 use crate::connect::{Keys, Params};
 use crate::error::{Code, Error, Result};
 use crate::format::{Format, TextEncoder};
@@ -67,11 +67,6 @@ pub fn create(setup: &Setup) -> Result<Box<dyn Listener>> {
 
 pub fn redact(init_params: &str) -> String {
     KEYS.redact(init_params)
-}
-
-/// The failure for an event that a format or a target cannot take.
-pub(super) fn rejected(event: &Event, error: Error) -> Failure {
-    Failure::Rejected { sequence: Some(event.sequence), error: event.blame(error) }
 }
 
 struct FileWriter {
@@ -128,14 +123,14 @@ impl Listener for FileWriter {
         self.running =
             Some(spawn_blocking(move || check_target(&template).and_then(|()| Disk::open(private_dir, rotates))));
         self.settle().await?;
-        self.buffers.ahead = self.disk.iter().flat_map(|disk| disk.ahead().clone()).collect();
+        self.buffers.reset(self.disk.iter().flat_map(|disk| disk.ahead().clone()).collect());
         self.taken = self.safe;
         Ok(Resume::Recorded(self.safe))
     }
 
     async fn process_events(&mut self, batch: Batch) -> Result<Progress, Failure> {
         for event in &batch.events {
-            self.buffers.push(event).map_err(|error| rejected(event, error))?;
+            self.buffers.push(event).map_err(|error| Failure::rejected(event, error))?;
             self.taken = event.sequence;
         }
         if self.running.as_ref().is_some_and(JoinHandle::is_finished) {
@@ -158,8 +153,8 @@ impl Listener for FileWriter {
     }
 
     async fn recover(&mut self) -> Result<Resume, Failure> {
-        self.flush().await?;
-        Ok(Resume::Recorded(self.safe))
+        self.close().await;
+        self.init().await
     }
 
     async fn close(&mut self) {
@@ -186,7 +181,7 @@ impl Listener for Stdout {
     async fn process_events(&mut self, batch: Batch) -> Result<Progress, Failure> {
         let mut lines = Vec::new();
         for event in &batch.events {
-            self.encoder.write_all(event, b'\n', &mut lines).map_err(|error| rejected(event, error))?;
+            self.encoder.write_all(event, b'\n', &mut lines).map_err(|error| Failure::rejected(event, error))?;
         }
         // Under the lock, so that the lines of two listeners do not mix.
         let written = spawn_blocking(move || std::io::stdout().lock().write_all(&lines))
