@@ -1,0 +1,168 @@
+//! What the URL and the parameters say of brokers, topics and partitions.
+
+use rdkafka::ClientConfig;
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaConfRes;
+
+use crate::connect::{Params, Url};
+use crate::error::{Code, Error, Result};
+use crate::format::Route;
+
+/// A quarter of what brokers take by default, since a topic may take less.
+const BATCH_BYTES: usize = 256 << 10;
+
+/// Settings that the promises rest on, with the values that may be given for them.
+const FIXED: &[(&str, &[&str])] = &[
+    ("acks", &["all", "-1"]),
+    ("request.required.acks", &["all", "-1"]),
+    ("enable.idempotence", &["true"]),
+    ("enable.gapless.guarantee", &[]),
+    ("delivery.report.only.error", &["false"]),
+    ("partitioner", &["murmur2_random"]),
+    ("transactional.id", &[]),
+    ("group.id", &[]),
+    // These would run code from outside the listener directory.
+    ("plugin.library.paths", &[]),
+    ("sasl.kerberos.kinit.cmd", &[]),
+    ("ssl.engine.location", &[]),
+    ("ssl.providers", &[]),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Partitioning {
+    Key,
+    RootKey,
+    Fixed(i32),
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub config: ClientConfig,
+    /// `*` stands for the route's topic.
+    template: String,
+    pub partitioning: Partitioning,
+    /// The most that messages may add up to and still share a request.
+    pub batch_bytes: usize,
+    /// With `exactlyOnce`: the name of the transactions, and of the group that keeps the position.
+    pub transactional_id: Option<String>,
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(Code::INVALID_PARAMETER, message)
+}
+
+impl Settings {
+    pub fn new(params: &Params, position_key: &str) -> Result<Settings> {
+        let url = Url::parse(params.required("url")?)?;
+        url.finish(&[])?;
+        let malformed = |message: &str| {
+            invalid(message)
+                .with_hint("The form is url=kafka://host:port/prefix_*_suffix[/key | /root_key | /<partition>].")
+        };
+        if url.scheme != "kafka" {
+            return Err(malformed("parameter \"url\" must begin with kafka://"));
+        }
+        let (template, suffix) = url.path.split_once('/').unwrap_or((&url.path, ""));
+        let template = if template.is_empty() { "*" } else { template };
+        check_topic(&template.replace('*', "x"))
+            .map_err(|_| malformed("the URL's topic may hold only letters, digits, '.', '_', '-' and '*'"))?;
+        let partitioning = match suffix.to_ascii_lowercase().as_str() {
+            "" | "key" => Partitioning::Key,
+            "root_key" => Partitioning::RootKey,
+            number => Partitioning::Fixed(
+                number.parse::<u16>().map_err(|_| malformed("the URL has an unknown ending"))?.into(),
+            ),
+        };
+
+        let mut config = ClientConfig::new();
+        let brokers = url.hosts_or_local(9092).iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+        config.set("bootstrap.servers", brokers).set("client.id", "aftercommit").set("message.timeout.ms", "30000");
+        // The brokers judge the size of a message, up to their own limit for a request.
+        config.set("message.max.bytes", "100000000");
+        let login = params.login(&url)?;
+        for (key, value) in [("sasl.username", login.user), ("sasl.password", login.password)] {
+            value.map(|value| config.set(key, value));
+        }
+        for (key, value) in params.prefixed("kafka.") {
+            config.set(checked_key(key, value)?, value);
+        }
+        config.create_native_config().map_err(refused_setting)?;
+        let is_sasl = config.get("security.protocol").is_some_and(|protocol| protocol.to_lowercase().contains("sasl"));
+        if config.get("sasl.username").is_some() && !is_sasl {
+            return Err(invalid("a user is given, but SASL is off")
+                .with_hint("Set kafka.security.protocol and kafka.sasl.mechanism."));
+        }
+        let exactly_once = params.boolean("exactlyOnce")?.unwrap_or(false);
+        Ok(Settings {
+            config,
+            template: template.to_owned(),
+            partitioning,
+            batch_bytes: params.number("kafka.batch.size")?.unwrap_or(BATCH_BYTES),
+            transactional_id: exactly_once.then(|| format!("aftercommit-{position_key}")),
+        })
+    }
+
+    pub fn topic(&self, route: &Route) -> Result<String> {
+        let topic = self.template.replace('*', &route.topic());
+        check_topic(&topic).map(|()| topic)
+    }
+
+    /// Whether the URL can lead to this topic.
+    pub fn may_write(&self, topic: &str) -> bool {
+        let mut fixed = self.template.split('*');
+        fixed.next().is_some_and(|start| topic.starts_with(start))
+            && fixed.next_back().is_none_or(|end| topic.ends_with(end))
+    }
+}
+
+/// The setting's name, in the spelling that our defaults have.
+fn checked_key(key: &str, value: &str) -> Result<String> {
+    let (key, value) = (key.to_lowercase(), value.to_lowercase());
+    let key =
+        key.strip_prefix("topic.").filter(|rest| !rest.starts_with("metadata") && *rest != "blacklist").unwrap_or(&key);
+    if FIXED.iter().any(|(name, allowed)| *name == key && !allowed.contains(&value.as_str())) {
+        return Err(invalid(format!("kafka.{key} cannot be changed"))
+            .with_hint("Leave it out. For transactions, set exactlyOnce=true."));
+    }
+    let needs_openssl = match key {
+        "security.protocol" => value.contains("ssl"),
+        "sasl.mechanism" | "sasl.mechanisms" => value.starts_with("scram") || value == "oauthbearer",
+        _ => key.starts_with("ssl."),
+    };
+    if needs_openssl && !cfg!(feature = "kafka-tls") {
+        return Err(Error::new(
+            Code::NOT_SUPPORTED,
+            format!("kafka.{key} asks for TLS or SASL, which this build lacks"),
+        )
+        .with_hint("Build with: cargo build --release --features kafka-tls"));
+    }
+    let key = match key {
+        "delivery.timeout.ms" => "message.timeout.ms",
+        "metadata.broker.list" => "bootstrap.servers",
+        key => key,
+    };
+    Ok(key.to_owned())
+}
+
+/// librdkafka's own message quotes the value, which may be a password.
+fn refused_setting(error: KafkaError) -> Error {
+    let message = match error {
+        KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, _, key, _) => {
+            format!("unknown setting kafka.{key}")
+        }
+        KafkaError::ClientConfig(_, _, key, _) => {
+            format!("kafka.{key} has a value that this build of librdkafka refuses")
+        }
+        other => other.to_string(),
+    };
+    invalid(message).with_hint("The settings are those of librdkafka's CONFIGURATION.md.")
+}
+
+fn check_topic(topic: &str) -> Result<()> {
+    let is_legal = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
+    if (1..=249).contains(&topic.len()) && topic.chars().all(is_legal) && !matches!(topic, "." | "..") {
+        return Ok(());
+    }
+    Err(Error::new(Code::INVALID_NAME, format!("{topic:?} is not a legal Kafka topic"))
+        .with_hint("Give the table a TOPIC in MAPPINGS: at most 249 letters, digits, '.', '_' and '-'."))
+}
