@@ -306,7 +306,7 @@ fn user(reader: &mut Reader, name: String, create: Option<bool>) -> Result<Defin
     let (mut password, mut role, mut given) = (None, None, Vec::new());
     while given.is_empty() || !reader.at_end() {
         if once(reader, "PASSWORD or ROLE", &["PASSWORD", "ROLE"], &mut given)? == "PASSWORD" {
-            password = Some(reader.string()?);
+            password = if create.is_some() && reader.word("NULL") { None } else { Some(reader.string()?) };
         } else {
             role = Some(match choice(reader, &["admin", "writer", "monitor"])? {
                 "admin" => Role::Admin,
@@ -316,7 +316,9 @@ fn user(reader: &mut Reader, name: String, create: Option<bool>) -> Result<Defin
         }
     }
     let Some(if_not_exists) = create else { return Ok(Definition::AlterUser { name, password, role }) };
-    let password = password.ok_or_else(|| reader.expected("PASSWORD"))?;
+    if !given.contains(&"PASSWORD") {
+        return Err(reader.expected("PASSWORD"));
+    }
     Ok(Definition::CreateUser { name, if_not_exists, password, role: role.unwrap_or_default() })
 }
 

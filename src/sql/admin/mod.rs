@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 pub use definitions::{ListenerOption, SourceOption, SourceType, StoreOption};
 pub use mappings::{Entries, MappingsPart, has_bare_values};
-pub use queries::{Argument, Call, parse_query, view_of};
+pub use queries::{Argument, Call, Introspection, parse_query, view_of};
 
 use super::{MappingOptions, Name, Reader, Role, hosted};
 use crate::error::Result;
@@ -22,11 +22,7 @@ pub enum Statement {
         view: String,
         query: Box<hosted::Statement>,
     },
-    /// A query of PostgreSQL's own catalogs, such as psql sends for `\d`, and the strings in it.
-    Introspect {
-        text: String,
-        strings: Vec<String>,
-    },
+    Introspect(Introspection),
     ShowTables {
         schema: Option<String>,
     },
@@ -95,7 +91,8 @@ pub enum Definition {
     CreateUser {
         name: String,
         if_not_exists: bool,
-        password: String,
+        /// `None` for `PASSWORD NULL`.
+        password: Option<String>,
         role: Role,
     },
     AlterUser {

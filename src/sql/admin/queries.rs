@@ -25,6 +25,16 @@ pub enum Argument {
     Parameter(usize),
 }
 
+/// A query of PostgreSQL's own catalogs, such as psql sends for `\d`.
+#[derive(Debug, PartialEq)]
+pub struct Introspection {
+    /// With one space between words.
+    pub text: String,
+    /// The last word of each item that it selects.
+    pub headings: Vec<String>,
+    pub strings: Vec<String>,
+}
+
 pub fn parse(reader: &mut Reader) -> Result<Option<Statement>> {
     Ok(Some(if reader.word("CALL") {
         Statement::Call(call(reader, false)?)
@@ -68,14 +78,27 @@ pub fn parse_query(reader: &mut Reader) -> Result<Option<Statement>> {
         }
         return Ok(Some(Statement::Call(call)));
     }
-    if !reads_postgres_catalog(reader) {
-        return Ok(None);
-    }
-    let mut strings = Vec::new();
+    Ok(reads_postgres_catalog(reader).then(|| Statement::Introspect(introspection(reader))))
+}
+
+fn introspection(reader: &mut Reader) -> Introspection {
+    let text = reader.text().split_whitespace().collect::<Vec<_>>().join(" ");
+    let (mut headings, mut strings) = (vec![String::new()], Vec::new());
+    let (mut depth, mut in_select_list) = (0, true);
     while !reader.at_end() {
-        strings.extend(string_of(&reader.next_token().token).map(str::to_owned));
+        let token = reader.next_token().token;
+        strings.extend(string_of(&token).map(str::to_owned));
+        match token {
+            Token::LParen | Token::LBracket => depth += 1,
+            Token::RParen | Token::RBracket => depth -= 1,
+            _ if depth > 0 || !in_select_list => {}
+            Token::Comma => headings.push(String::new()),
+            Token::Word(word) if word.keyword == Keyword::FROM => in_select_list = false,
+            Token::Word(word) => *headings.last_mut().expect("never empty") = word.value,
+            _ => {}
+        }
     }
-    Ok(Some(Statement::Introspect { text: reader.text().to_owned(), strings }))
+    Introspection { text, headings, strings }
 }
 
 fn reads_postgres_catalog(reader: &Reader) -> bool {
