@@ -82,7 +82,12 @@ impl Admin {
     }
 
     /// Applies what was given, and checks the result.
-    fn configure(&self, catalog: &mut Catalog, name: &Name, settings: &Settings<ListenerOption>) -> Result<Vec<Notice>> {
+    fn configure(
+        &self,
+        catalog: &mut Catalog,
+        name: &Name,
+        settings: &Settings<ListenerOption>,
+    ) -> Result<Vec<Notice>> {
         let mut listener = ListenerDefinition::clone(catalog.listener(name)?);
         for option in &settings.options {
             set(&mut listener.options, option, catalog)?;
@@ -94,7 +99,7 @@ impl Admin {
         let mut notices = Vec::new();
         if let Some(init_params) = &settings.init_params {
             listener.init_params = init_params.clone();
-            notices.extend(self.check_class(catalog, &listener)?);
+            notices = self.check_class(catalog, &listener)?;
         }
         *catalog.listener_mut(name)? = listener;
         control::check_mappings(catalog)?;
@@ -102,15 +107,18 @@ impl Admin {
     }
 
     /// A member outside the listener's groups need not have its program, files or variables.
-    fn check_class(&self, catalog: &Catalog, listener: &ListenerDefinition) -> Result<Option<Notice>> {
-        let Err(error) = self.classes.create(&self.classes.setup(catalog, listener, 0)) else { return Ok(None) };
+    fn check_class(&self, catalog: &Catalog, listener: &ListenerDefinition) -> Result<Vec<Notice>> {
+        let error = match self.classes.create(&self.classes.setup(catalog, listener, 0)) {
+            Ok(made) => return Ok(made.traits().notices),
+            Err(error) => error,
+        };
         let member = catalog.members.get(self.cluster.name());
         let runs_elsewhere = member.is_some_and(|member| member.groups.is_disjoint(&listener.groups));
         if !runs_elsewhere || ![Code::UNDEFINED_FILE, Code::UNDEFINED_OBJECT].contains(&error.code) {
             return Err(error);
         }
         let message = format!("not checked on member {}: {}", self.cluster.name(), error.message);
-        Ok(Some(Error::new(Code::WARNING, message).with_hint("The member that starts the listener will check it.")))
+        Ok(vec![Error::new(Code::WARNING, message).with_hint("The member that starts the listener will check it.")])
     }
 }
 

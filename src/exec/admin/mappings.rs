@@ -7,7 +7,6 @@ use crate::catalog::{Catalog, MappingEntry, Mappings};
 use crate::connect::Url;
 use crate::dispatch::control;
 use crate::error::{Code, Error, Result};
-use crate::listener::program;
 use crate::sql::admin::{Entries, MappingsPart};
 use crate::sql::{MappingClauses, MappingOptions, Name, Pattern};
 
@@ -25,9 +24,6 @@ impl Admin {
         continued: Option<Pattern>,
         entries: &Entries,
     ) -> Result<()> {
-        if let Some([name, ..]) = entries.exit.as_deref() {
-            program::command(self.classes.listener_dir(), name)?;
-        }
         let edit = |mappings: &mut Mappings| {
             if entries.leading != MappingClauses::default() {
                 let entry = mappings.entries.iter_mut().find(|entry| Some(&entry.source) == continued.as_ref());

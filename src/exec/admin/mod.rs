@@ -123,7 +123,9 @@ impl Admin {
             CreateUser { name, password, role, .. } => {
                 ("CREATE ROLE", self.create_user(name, password.as_deref(), *role).await)
             }
-            AlterUser { name, password, role } => ("ALTER ROLE", self.alter_user(name, password.as_deref(), *role).await),
+            AlterUser { name, password, role } => {
+                ("ALTER ROLE", self.alter_user(name, password.as_deref(), *role).await)
+            }
             DropUser { name, .. } => ("DROP ROLE", self.drop_user(name).await),
             Mappings { listener, entries } => ("MAPPINGS", self.add_mappings(listener.clone(), None, entries).await),
             MoreMappings(entries) => ("MAPPINGS", self.continue_mappings(open_mappings, entries).await),
@@ -131,7 +133,9 @@ impl Admin {
             DropMappings { listener, part } => ("DROP MAPPINGS", self.drop_mappings(listener, part).await),
         };
         match outcome {
-            Err(error) if Some(error.code) == excused(definition) => self.notice(format!("{}, skipping", error.message)),
+            Err(error) if Some(error.code) == excused(definition) => {
+                self.notice(format!("{}, skipping", error.message))
+            }
             other => other?,
         }
         Ok(tag)

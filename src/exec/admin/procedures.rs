@@ -170,7 +170,8 @@ impl<'a> Arguments<'a> {
             let value = match argument {
                 Argument::Constant(value) => value.as_deref(),
                 Argument::Parameter(index) => {
-                    let missing = || Error::new(Code::UNDEFINED_PARAMETER, format!("there is no parameter ${}", index + 1));
+                    let missing =
+                        || Error::new(Code::UNDEFINED_PARAMETER, format!("there is no parameter ${}", index + 1));
                     parameters.cells().nth(*index).ok_or_else(missing)?.as_str()
                 }
             };
@@ -231,7 +232,8 @@ impl Admin {
                 self.report("sequences moved:", verify::sync_sequences(cluster, &self.classes, name).await?)
             }
             Action::Backfill => {
-                let (tables, replace) = (arguments.patterns(1)?.unwrap_or_default(), arguments.boolean(2)? == Some(true));
+                let (tables, replace) =
+                    (arguments.patterns(1)?.unwrap_or_default(), arguments.boolean(2)? == Some(true));
                 self.report("tables to copy:", control::backfill(cluster, name, &tables, replace).await? as u64)
             }
             Action::Resync => {
@@ -244,7 +246,9 @@ impl Admin {
             Action::RemoveMember => cluster.remove_member(name).await.map(|()| None)?,
             Action::Verify => {
                 let verdicts = verify::verify(cluster, &self.classes, name, arguments.patterns(1)?.as_ref()).await?;
-                let rows = verdicts.iter().map(|it| row![it.table_name, it.rows, it.missing, it.extra, it.different, it.sample_keys]);
+                let rows = verdicts
+                    .iter()
+                    .map(|it| row![it.table_name, it.rows, it.missing, it.extra, it.different, it.sample_keys]);
                 return Ok(answer(VERDICTS, rows));
             }
             Action::Encrypt => {

@@ -84,13 +84,15 @@ pub fn run(query: &Introspection, catalog: &Catalog, parameters: &Row, settings:
             names.map(|name| listed(query, "", name)).collect()
         }
         (Question::Schemas, _) => {
-            let mut names: Vec<_> = relations::schemas(catalog).filter(|name| accepts(query, "n.nspname", name)).collect();
+            let mut names: Vec<_> =
+                relations::schemas(catalog).filter(|name| accepts(query, "n.nspname", name)).collect();
             names.sort_unstable();
             names.into_iter().map(|name| listed(query, "", name)).collect()
         }
         (Question::Relations, _) => {
             let kinds = query.text.split_once("c.relkind IN (").and_then(|(_, rest)| rest.split(')').next());
-            let tables = matching(query, catalog, settings).filter(|table| kinds.is_some_and(|kinds| kinds.contains(kind(table))));
+            let tables = matching(query, catalog, settings)
+                .filter(|table| kinds.is_some_and(|kinds| kinds.contains(kind(table))));
             tables.map(|table| listed(query, &table.name.schema, &table.name.name)).collect()
         }
         (Question::Lookup, _) => {
@@ -115,12 +117,29 @@ pub fn run(query: &Introspection, catalog: &Catalog, parameters: &Row, settings:
         (Question::Indexes, Some(table)) => {
             let key = joined(table.key.iter().map(|&column| &table.columns[column].name), ", ");
             let (index, constraint) = (format!("USING btree ({key})"), format!("PRIMARY KEY ({key})"));
-            vec![row![table.key_name, true, true, false, true, format!(" {index}"), constraint, "p", false, false, false, "0", false]]
+            vec![row![
+                table.key_name,
+                true,
+                true,
+                false,
+                true,
+                format!(" {index}"),
+                constraint,
+                "p",
+                false,
+                false,
+                false,
+                "0",
+                false
+            ]]
         }
-        (Question::Checks, Some(table)) => table.checks.iter().map(|it| row![it.name, format!("CHECK ({})", it.sql)]).collect(),
+        (Question::Checks, Some(table)) => {
+            table.checks.iter().map(|it| row![it.name, format!("CHECK ({})", it.sql)]).collect()
+        }
     };
     // Releases and the `+` of a command differ only in the last columns.
-    let fit = |row: Row| -> Row { row.cells().chain(std::iter::repeat(None.into())).take(query.headings.len()).collect() };
+    let fit =
+        |row: Row| -> Row { row.cells().chain(std::iter::repeat(None.into())).take(query.headings.len()).collect() };
     Ok(answer(&columns(query), rows.into_iter().map(fit)))
 }
 
@@ -143,10 +162,15 @@ fn listed(query: &Introspection, schema: &str, name: &str) -> Row {
     row_of(&query.headings.iter().map(|heading| value(heading).map(str::to_owned)).collect::<Vec<_>>())
 }
 
-fn matching(query: &Introspection, catalog: &Catalog, settings: &Settings) -> impl Iterator<Item = Arc<TableDefinition>> {
+fn matching(
+    query: &Introspection,
+    catalog: &Catalog,
+    settings: &Settings,
+) -> impl Iterator<Item = Arc<TableDefinition>> {
     let only_visible = query.text.contains("pg_table_is_visible");
     relations::all(catalog).filter(move |table| {
-        let is_visible = || relations::table(catalog, None, &table.name.name, settings).is_ok_and(|found| found.id == table.id);
+        let is_visible =
+            || relations::table(catalog, None, &table.name.name, settings).is_ok_and(|found| found.id == table.id);
         accepts(query, "c.relname", &table.name.name)
             && accepts(query, "n.nspname", &table.name.schema)
             && (!only_visible || is_visible())
@@ -172,7 +196,8 @@ fn matches(expression: &str, name: &str) -> bool {
             continue;
         }
         let wanted = if symbol == '\\' { symbols.next() } else { Some(symbol).filter(|&symbol| symbol != '.') };
-        let further = reached.iter().zip(&name).map(|(&so_far, &next)| so_far && wanted.is_none_or(|wanted| wanted == next));
+        let further =
+            reached.iter().zip(&name).map(|(&so_far, &next)| so_far && wanted.is_none_or(|wanted| wanted == next));
         reached = [false].into_iter().chain(further).collect();
     }
     reached[name.len()]

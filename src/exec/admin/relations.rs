@@ -43,7 +43,8 @@ fn find(
         Some(schema) => (schema == table.name.schema).then_some(0),
         None => settings.search_path.iter().position(|schema| *schema == table.name.schema),
     };
-    let found = among.filter(|table| table.name.name == name && place(table).is_some()).min_by_key(|table| place(table));
+    let found =
+        among.filter(|table| table.name.name == name && place(table).is_some()).min_by_key(|table| place(table));
     found.ok_or_else(|| {
         let schema = schema.map_or(String::new(), |schema| format!("{schema}."));
         Error::new(Code::UNDEFINED_TABLE, format!("relation \"{schema}{name}\" does not exist"))
@@ -63,14 +64,17 @@ pub fn show_tables(catalog: &Catalog, schema: Option<&str>) -> Result<Outcome> {
     if let Some(schema) = schema.filter(|&schema| schemas(catalog).all(|known| known != schema)) {
         return Err(Error::new(Code::UNDEFINED_SCHEMA, format!("schema \"{schema}\" does not exist")));
     }
-    let tables = all(catalog).filter(|table| schema.map_or(table.name.schema != SYS, |schema| table.name.schema == schema));
+    let tables =
+        all(catalog).filter(|table| schema.map_or(table.name.schema != SYS, |schema| table.name.schema == schema));
     Ok(answer(SHOW_TABLES, tables.map(|table| row![table.name.schema, table.name.name, name_list(&table.listeners)])))
 }
 
 pub fn describe(catalog: &Catalog, schema: Option<&str>, name: &str, settings: &Settings) -> Result<Outcome> {
     let table = find(all(catalog), schema, name, settings)?;
     let rows = table.columns.iter().enumerate().map(|(index, column)| {
-        let identity = column.sequence.map(|it| format!("generated {} as identity", if it.always { "always" } else { "by default" }));
+        let identity = column
+            .sequence
+            .map(|it| format!("generated {} as identity", if it.always { "always" } else { "by default" }));
         let default = identity.or(column.default.clone());
         row![column.name, column.type_name.to_string(), !column.not_null, default, table.key.contains(&index)]
     });

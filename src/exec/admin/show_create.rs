@@ -196,7 +196,8 @@ fn patterns(keyword: &str, patterns: &Patterns) -> Option<String> {
 
 /// In quotes only if it needs them.
 fn name(name: &Name) -> String {
-    let is_plain = |(index, byte): (usize, u8)| byte.is_ascii_uppercase() || byte == b'_' || index > 0 && byte.is_ascii_digit();
+    let is_plain =
+        |(index, byte): (usize, u8)| byte.is_ascii_uppercase() || byte == b'_' || index > 0 && byte.is_ascii_digit();
     if name.as_str().bytes().enumerate().all(is_plain) { name.to_string() } else { quote_identifier(name.as_str()) }
 }
 

@@ -69,7 +69,10 @@ fn configure(catalog: &Catalog, source: &mut SourceDefinition, settings: &Settin
             (SourceOption::AssuredOnce(once), EventTable(options)) => options.assured_once = *once,
             (SourceOption::FilterFutureEvents(filter), EventTable(options)) => options.filter_future_events = *filter,
             (_, Postgres(_)) => {
-                return Err(foreign("postgres", "POLLPERIOD, POLLQUANTITY, DELIVERYTYPE, ASSUREDONCEDELIVERY or FILTERFUTUREEVENTS"));
+                return Err(foreign(
+                    "postgres",
+                    "POLLPERIOD, POLLQUANTITY, DELIVERYTYPE, ASSUREDONCEDELIVERY or FILTERFUTUREEVENTS",
+                ));
             }
             (_, EventTable(_)) => return Err(foreign("eventtable", "INSERTONLY, EXCLUDECOLUMNS or SNAPSHOT")),
         }

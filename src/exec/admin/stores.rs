@@ -52,7 +52,9 @@ impl Admin {
         let mut directories = Vec::new();
         for option in options {
             match *option {
-                StoreOption::Directory(ref path, limit_mb) => directories.push(Directory { path: path.into(), limit_mb }),
+                StoreOption::Directory(ref path, limit_mb) => {
+                    directories.push(Directory { path: path.into(), limit_mb })
+                }
                 StoreOption::MaxLogSize(mb) => store.max_log_size_mb = mb,
                 StoreOption::AutoCompact(compact) => store.auto_compact = compact,
                 StoreOption::AllowForceCompaction(allow) => store.allow_force_compaction = allow,
@@ -65,7 +67,10 @@ impl Admin {
         let mut seen = BTreeSet::new();
         for Directory { path, .. } in &directories {
             if !seen.insert(try_directory(&self.cluster.state().data_dir().join(path))?) {
-                return Err(Error::new(Code::INVALID_PARAMETER, format!("directory {} is given twice", path.display())));
+                return Err(Error::new(
+                    Code::INVALID_PARAMETER,
+                    format!("directory {} is given twice", path.display()),
+                ));
             }
         }
         if !directories.is_empty() {
@@ -95,7 +100,8 @@ pub fn find<'a>(catalog: &'a Catalog, name: &Name) -> Result<&'a Arc<DiskStoreDe
 fn try_directory(path: &Path) -> Result<PathBuf> {
     let missing: Vec<&Path> = path.ancestors().take_while(|ancestor| !ancestor.exists()).collect();
     let probe = path.join(format!("probe-{:016x}", rand::random::<u64>()));
-    let written = fs::create_dir_all(path).and_then(|()| fs::write(&probe, b"probe")).and_then(|()| path.canonicalize());
+    let written =
+        fs::create_dir_all(path).and_then(|()| fs::write(&probe, b"probe")).and_then(|()| path.canonicalize());
     fs::remove_file(probe).ok();
     for directory in missing {
         fs::remove_dir(directory).ok();

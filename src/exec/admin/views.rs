@@ -1,7 +1,7 @@
 //! The views of `SYS`. Each is built whole when it is read, and the evaluator of hosted tables does the rest.
 
 use super::answer::Kind::{Bigint, Boolean, Caseless, Integer, Json, Text, Timestamp};
-use super::answer::{Columns, NULL, row, timestamp};
+use super::answer::{Columns, Kind, NULL, row, timestamp};
 use super::report::{ListenerReport, SourceReport, source_type};
 use super::{joined, show_create};
 use crate::catalog::{Catalog, DiskStoreDefinition};
@@ -29,7 +29,7 @@ struct Reading<'a> {
 impl View {
     /// The columns, without rows.
     pub fn heading(&self) -> Relation {
-        let column = |&(name, kind): &(&str, _)| RelationColumn {
+        let column = |&(name, kind): &(&str, Kind)| RelationColumn {
             name: name.into(),
             ignore_case: kind == Caseless,
             type_oid: kind.oid(),
@@ -38,7 +38,10 @@ impl View {
     }
 
     pub fn read(&self, cluster: &Cluster, role: Role) -> Relation {
-        Relation { rows: (self.rows)(&Reading { cluster, catalog: &cluster.state().catalog(), role }), ..self.heading() }
+        Relation {
+            rows: (self.rows)(&Reading { cluster, catalog: &cluster.state().catalog(), role }),
+            ..self.heading()
+        }
     }
 }
 
@@ -56,7 +59,13 @@ pub const VIEWS: &[View] = &[
     View {
         name: "alerts",
         purpose: "Recent trouble and its remedy, oldest first",
-        columns: &[("raised_at", Timestamp), ("subject", Caseless), ("kind", Text), ("message", Text), ("resolved", Boolean)],
+        columns: &[
+            ("raised_at", Timestamp),
+            ("subject", Caseless),
+            ("kind", Text),
+            ("message", Text),
+            ("resolved", Boolean),
+        ],
         rows: alerts,
     },
     View {
@@ -289,7 +298,17 @@ fn mappings(reading: &Reading) -> Vec<Row> {
     for (listener, mappings) in &reading.catalog.mappings {
         rows.extend(mappings.entries.iter().map(|entry| {
             let (source, clauses, text) = (entry.source.to_string(), &entry.clauses, show_create::entry(entry));
-            row![listener, "source", source, clauses.topic, clauses.subject, clauses.alias, clauses.namespace, clauses.table, text]
+            row![
+                listener,
+                "source",
+                source,
+                clauses.topic,
+                clauses.subject,
+                clauses.alias,
+                clauses.namespace,
+                clauses.table,
+                text
+            ]
         }));
         let exit = mappings.exit.as_deref().map(show_create::exit);
         rows.extend(exit.map(|text| row![listener, "exit", NULL, NULL, NULL, NULL, NULL, NULL, text]));
@@ -301,7 +320,16 @@ fn mappings(reading: &Reading) -> Vec<Row> {
 
 fn members(reading: &Reading) -> Vec<Row> {
     let rows = reading.cluster.members().into_iter().map(|it| {
-        row![it.name, it.status, name_list(&it.groups), it.is_leader, it.host, it.pid, it.client_address, it.peer_address]
+        row![
+            it.name,
+            it.status,
+            name_list(&it.groups),
+            it.is_leader,
+            it.host,
+            it.pid,
+            it.client_address,
+            it.peer_address
+        ]
     });
     rows.collect()
 }
@@ -382,7 +410,11 @@ fn disk_stores(reading: &Reading) -> Vec<Row> {
             store.time_interval_ms,
             store.write_buffer_size,
             store.queue_size,
-            if store.directories.is_empty() { state.data_dir().display().to_string() } else { joined(directories, ",") },
+            if store.directories.is_empty() {
+                state.data_dir().display().to_string()
+            } else {
+                joined(directories, ",")
+            },
             usage.iter().find(|(name, _)| *name == store.name).map(|(_, percent)| percent),
         ]
     });
