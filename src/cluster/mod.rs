@@ -22,6 +22,8 @@ mod proposer;
 mod raft;
 mod replication;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 use std::collections::BTreeSet;

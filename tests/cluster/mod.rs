@@ -1,1 +1,10 @@
+//! The journal on a lone server, and clusters of real processes.
 
+mod faults;
+mod group;
+mod history;
+mod journal;
+mod membership;
+mod network;
+mod placement;
+mod recipe;

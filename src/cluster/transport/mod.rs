@@ -186,14 +186,14 @@ impl Transport {
         pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, SECRET_ROUNDS, PROOF_LABEL, secret.as_bytes(), &mut key);
         let identity = rcgen::generate_simple_self_signed(["aftercommit".into()]).map_err(broken)?;
         let private_key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
-        let mut server = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+        let client = Tls { verify: Verify::Nothing, ..Tls::default() }.client_config()?;
+        let mut server = rustls::ServerConfig::builder_with_provider(client.crypto_provider().clone())
             .with_protocol_versions(&[&rustls::version::TLS13])
             .map_err(broken)?
             .with_no_client_auth()
             .with_single_cert(vec![identity.cert.into()], private_key.into())
             .map_err(broken)?;
         server.send_tls13_tickets = 0;
-        let client = Tls { verify: Verify::Nothing, ..Tls::default() }.client_config()?;
         let (acceptor, connector) = (Arc::new(server).into(), Arc::new(client).into());
         let key = hmac::Key::new(hmac::HMAC_SHA256, &key);
         Ok(Transport { node, state, key, acceptor, connector, idle: Mutex::default() })
@@ -295,3 +295,6 @@ fn challenges<Side>(session: &rustls::ConnectionCommon<Side>) -> Result<[[u8; PR
     let export = |side: &[u8]| session.export_keying_material([0; PROOF_BYTES], PROOF_LABEL, Some(side));
     Ok([export(b"connecting").map_err(broken)?, export(b"accepting").map_err(broken)?])
 }
+
+#[cfg(test)]
+mod tests;

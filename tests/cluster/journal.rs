@@ -1,0 +1,77 @@
+//! The journal of a lone server.
+
+use std::fs;
+use std::path::PathBuf;
+
+use crate::support::*;
+
+fn segments(server: &Server) -> Vec<PathBuf> {
+    let files = fs::read_dir(server.data_dir().join("journal")).unwrap().map(|file| file.unwrap().path());
+    let mut files: Vec<_> = files.filter(|path| path.extension().is_some_and(|it| it == "journal")).collect();
+    files.sort();
+    files
+}
+
+/// A server that was killed after three commits, and its last segment.
+async fn crashed() -> (Server, PathBuf) {
+    let mut server = Server::start().await;
+    let client = server.client().await;
+    client.run("CREATE TABLE t (word text)").await;
+    for word in ["first", "second", "third"] {
+        client.run(&format!("INSERT INTO t VALUES ('{word}')")).await;
+    }
+    server.kill();
+    let segment = segments(&server).pop().unwrap();
+    (server, segment)
+}
+
+#[tokio::test]
+async fn a_torn_tail_is_trimmed_and_every_commit_is_there() {
+    let (mut server, segment) = crashed().await;
+    let mut bytes = fs::read(&segment).unwrap();
+    bytes.extend(b"half of a record");
+    fs::write(&segment, bytes).unwrap();
+    server.launch().await;
+    server.wait_for_log("trimming").await;
+    assert_eq!(server.client().await.value("SELECT count(*) FROM t").await, "3");
+}
+
+#[tokio::test]
+async fn damage_within_the_journal_stops_the_start_and_names_the_file() {
+    let (mut server, segment) = crashed().await;
+    let mut bytes = fs::read(&segment).unwrap();
+    bytes[40] ^= 1;
+    fs::write(&segment, bytes).unwrap();
+    let log = server.failed_launch().await;
+    assert!(log.contains(&format!("{} is damaged", segment.file_name().unwrap().display())), "{log}");
+}
+
+#[tokio::test]
+async fn a_data_directory_that_lacks_a_part_does_not_start_as_a_new_one() {
+    let (mut server, _) = crashed().await;
+    server.launch().await;
+    server.stop().await;
+    for part in ["member", "journal", "checkpoint"] {
+        let (path, aside) = (server.data_dir().join(part), server.path("aside"));
+        fs::rename(&path, &aside).unwrap();
+        let log = server.failed_launch().await;
+        assert!(log.contains("is damaged"), "{part}: {log}");
+        fs::rename(&aside, &path).unwrap();
+    }
+    server.launch().await;
+    assert_eq!(server.client().await.value("SELECT count(*) FROM t").await, "3");
+}
+
+#[tokio::test]
+async fn checkpoints_trim_the_journal() {
+    let mut server = Server::start().await;
+    let client = server.client().await;
+    client.run("CREATE TABLE t (id int PRIMARY KEY, note text)").await;
+    let put = client.prepare("PUT INTO t VALUES (1, $1)").await.unwrap();
+    for round in 0..90 {
+        client.execute(&put, &[&(round.to_string() + &"x".repeat(1 << 20))]).await.unwrap();
+    }
+    eventually("a short journal", async || segments(&server).len() <= 4).await;
+    server.crash_and_restart().await;
+    assert!(server.client().await.value("SELECT note FROM t").await.starts_with("89x"));
+}

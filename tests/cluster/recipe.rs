@@ -1,0 +1,62 @@
+//! The recipe of `docs/cluster.md`.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Stdio};
+
+use rustix::process::{Pid, kill_process_group};
+use tempfile::TempDir;
+
+use crate::support::*;
+
+/// A shell in a process group of its own, so that its servers end with it.
+struct Shell(Child);
+
+impl Drop for Shell {
+    fn drop(&mut self) {
+        kill_process_group(Pid::from_child(&self.0), Signal::KILL).ok();
+        self.0.wait().unwrap();
+    }
+}
+
+/// The shell blocks of the recipe as they are typed, but on ports that are free.
+fn recipe() -> String {
+    let page = include_str!("../../docs/cluster.md");
+    let section = page.split("\n## ").find(|section| section.starts_with("Try it")).unwrap();
+    let mut script: String = section.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
+    let ports: BTreeMap<_, _> = [1541, 1542, 1543, 1551, 1552, 1553].map(|port| (port, free_port())).into();
+    for port in ports.keys() {
+        script = script.replace(&port.to_string(), &format!("<{port}>"));
+    }
+    ports.iter().fold(script, |script, (port, free)| script.replace(&format!("<{port}>"), &free.to_string()))
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_recipe_ends_with_an_equal_target_after_its_primary_is_killed_under_load() {
+    let (postgres, directory) = (Postgres::start().await, TempDir::with_prefix("aftercommit-test-").unwrap());
+    let target = postgres.create_database("target").await;
+    let programs = [Path::new(env!("CARGO_BIN_EXE_aftercommit")), &pg_program("pgbench")];
+    let programs = programs.map(|program| program.parent().unwrap().display().to_string()).join(":");
+    let log = directory.path().join("output");
+    let output = File::create(&log).unwrap();
+    let mut shell = std::process::Command::new("bash");
+    shell.args(["-e", "-c", &(recipe() + "echo the end")]).current_dir(directory.path()).process_group(0);
+    shell.env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap())).env("TARGET", postgres.url("target"));
+    let _shell = Shell(shell.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap());
+
+    let text = || std::fs::read_to_string(&log).unwrap();
+    eventually_eq(async || Some(text()).filter(|text| !text.contains("the end")), None).await;
+    assert!(text().contains("member B takes over listener MIRROR from A"), "{}", text());
+    let rows = text()
+        .lines()
+        .filter(|line| line.contains("pgbench_") && line.contains('|'))
+        .map(|line| line.replace(' ', ""))
+        .collect::<Vec<_>>();
+    assert_eq!(rows.iter().filter(|row| row.contains("|0|0|0|")).count(), 4, "{}", text());
+    let balances =
+        "SELECT (SELECT sum(abalance) FROM pgbench_accounts) = sum(delta), count(*) > 0 FROM pgbench_history";
+    assert_eq!(target.value(balances).await, "t|t");
+}
