@@ -17,6 +17,7 @@ use super::membership::Papers;
 use super::outbox::Outbox;
 use super::raft::{HEARTBEAT, Node, Raft, settings};
 use super::replication::Network;
+use super::threads::{Threads, joined};
 use super::transport::Transport;
 use super::{Cluster, Config, PATIENCE, POLL, SECRET_VARIABLE, blocking};
 use crate::catalog::{Catalog, Member, default_group};
@@ -100,6 +101,11 @@ impl Cluster {
     /// has replayed its journal on return, and a member that joins has caught up. A member that
     /// restarts does not wait for the others.
     pub async fn start(config: Config, state: Arc<State>) -> Result<Arc<Cluster>> {
+        let threads = Threads::start(config.peer_listen.is_some())?;
+        joined(threads.raft.spawn(Cluster::open(config, state, threads.clone()))).await
+    }
+
+    async fn open(config: Config, state: Arc<State>, threads: Threads) -> Result<Arc<Cluster>> {
         let port = PeerPort::open(&config).await?;
         let address = port.as_ref().map(|port| port.address.clone());
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
@@ -108,10 +114,11 @@ impl Cluster {
         let new_name = config.name.clone().unwrap_or_else(|| Name::new(&(host.clone() + &suffix.unwrap_or_default())));
         let files = state.clone();
         let (papers, mut journal) = blocking(move || open_files(&files, new_name)).await?;
+        journal.may_write_in_place = !threads.are_apart();
         let name = config.name.unwrap_or_else(|| papers.name.clone());
 
         let outbox = Arc::<Outbox>::default();
-        let mut machine = Machine::new(state.clone(), outbox.clone())?;
+        let mut machine = Machine::new(state.clone(), outbox.clone(), threads.are_apart())?;
         machine.replay(&mut journal).await?;
         let checkpoints = machine.checkpoints.clone();
         let transport = port.as_ref().map(|port| Transport::new(papers.node, state.clone(), &port.secret));
@@ -134,6 +141,7 @@ impl Cluster {
             description: Node { name, address },
             metrics: raft.metrics(),
             state,
+            threads,
             raft,
             journal,
             checkpoints,
@@ -154,7 +162,9 @@ impl Cluster {
             failure: Default::default(),
             stopping: Default::default(),
         });
+        let unless_started = cluster.stopping.clone().drop_guard();
         cluster.run(papers, config.join, port.map(|port| port.listener)).await?;
+        unless_started.disarm();
         Ok(cluster)
     }
 
@@ -162,10 +172,11 @@ impl Cluster {
         if !self.raft.is_initialized().await.map_err(failed)? && seeds.is_empty() {
             self.raft.initialize(BTreeMap::from([(self.node, self.description.clone())])).await.map_err(failed)?;
         }
-        // The membership in the metrics is right only once Raft has taken a turn after this one.
-        self.raft.with_raft_state(|_| ()).await.map_err(failed)?;
-        let members = self.raft.with_raft_state(|state| state.membership_state.effective().nodes().count()).await;
-        let members = members.map_err(failed)?;
+        // The metrics, which everything here goes by, are empty at first.
+        let known = self.raft.with_raft_state(|state| *state.membership_state.effective().log_id());
+        let (known, wait) = (known.await.map_err(failed)?, self.raft.wait(None));
+        wait.metrics(|metrics| *metrics.membership_config.log_id() >= known, "members").await.map_err(failed)?;
+        let members = self.membership().nodes().count();
         if members > 1 && listener.is_none() {
             let message = format!("this data directory belongs to a member of a cluster of {members}");
             return Err(misconfigured(message, format!("Start it with --peer-listen and {SECRET_VARIABLE}.")));
@@ -249,7 +260,7 @@ impl Cluster {
             } else if in_touch.elapsed() > PATIENCE {
                 self.outbox.give_up(Instant::now() - PATIENCE);
             }
-            self.journal.tend(self.is_alone());
+            self.journal.tend();
             if self.state.wants_checkpoint() {
                 self.raft.trigger().snapshot().await.ok();
             }

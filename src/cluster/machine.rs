@@ -19,9 +19,6 @@ use crate::error::Result;
 use crate::state::{Checkpoint, Import, Stamp, State};
 use crate::storage::{self, halt};
 
-/// How many entries are applied before readers get a turn.
-const ENTRIES_AT_ONCE: usize = 16;
-
 pub type SnapshotMeta = SnapshotMetaOf<Types>;
 pub type Snapshot = SnapshotOf<Types, Image>;
 
@@ -105,14 +102,16 @@ pub struct Machine {
     pub checkpoints: Checkpoints,
     outbox: Arc<Outbox>,
     mark: Mark,
+    /// Whether entries are applied off the runtime's threads.
+    applies_aside: bool,
 }
 
 impl Machine {
-    pub fn new(state: Arc<State>, outbox: Arc<Outbox>) -> Result<Machine> {
+    pub fn new(state: Arc<State>, outbox: Arc<Outbox>, applies_aside: bool) -> Result<Machine> {
         let mark = state.last_checkpoint().map(|checkpoint| Mark::of(&state, &checkpoint)).transpose()?;
         let mark = mark.unwrap_or_default();
         outbox.start_over(mark.term());
-        Ok(Machine { checkpoints: Checkpoints { state, turn: Arc::default() }, outbox, mark })
+        Ok(Machine { checkpoints: Checkpoints { state, turn: Arc::default() }, outbox, mark, applies_aside })
     }
 
     /// Applies what the journal knows to be committed, a little at a time.
@@ -129,7 +128,7 @@ impl Machine {
         Ok(())
     }
 
-    fn apply_entries<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry>) {
+    fn apply_entries(&mut self, entries: &[Entry]) {
         let mut answers = Vec::new();
         let mut applier = self.checkpoints.state.applier();
         for Entry { log_id, payload } in entries {
@@ -177,14 +176,19 @@ impl RaftStateMachine<Types> for Machine {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
-        let entries: Vec<_> = entries.try_collect().await?;
-        for (position, some) in entries.chunks(ENTRIES_AT_ONCE).enumerate() {
-            if position > 0 {
-                tokio::task::yield_now().await;
-            }
-            self.apply_entries(some.iter().map(|(entry, _)| entry));
+        let (entries, responders): (Vec<_>, Vec<_>) = entries.try_collect().await?;
+        if self.applies_aside {
+            let (checkpoints, outbox) = (self.checkpoints.clone(), self.outbox.clone());
+            let mut aside = Machine { checkpoints, outbox, mark: std::mem::take(&mut self.mark), ..*self };
+            let apply = move || {
+                aside.apply_entries(&entries);
+                aside
+            };
+            *self = blocking(apply).await;
+        } else {
+            self.apply_entries(&entries);
         }
-        entries.into_iter().filter_map(|(_, responder)| responder).for_each(|responder| responder.send(()));
+        responders.into_iter().flatten().for_each(|responder| responder.send(()));
         Ok(())
     }
 

@@ -24,6 +24,7 @@ mod replication;
 mod supervisor;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod transport;
 
 use std::collections::BTreeSet;
@@ -41,6 +42,7 @@ use openraft::type_config::alias::WatchReceiverOf;
 pub use outbox::Proposal;
 use raft::{Node, NodeId, Raft, Types};
 pub use supervisor::supervise;
+use threads::blocking;
 use tokio::sync::{Mutex, SetOnce, watch};
 use tokio_util::sync::CancellationToken;
 pub use transport::{Receiver, Sender};
@@ -64,6 +66,7 @@ pub struct Cluster {
     /// What the catalog should say of it, without the parts that change.
     record: Member,
 
+    threads: threads::Threads,
     raft: Raft,
     metrics: WatchReceiverOf<Types, RaftMetrics<Types>>,
     journal: journal::Journal,
@@ -153,7 +156,7 @@ impl Cluster {
 
     /// Runs a task until it ends or this member shuts down.
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(task));
+        self.threads.raft.spawn(self.stopping.clone().run_until_cancelled_owned(task));
     }
 }
 
@@ -164,14 +167,4 @@ fn no_quorum() -> Error {
 
 fn shutting_down() -> Error {
     Error::new(Code::SHUTTING_DOWN, "the server is shutting down")
-}
-
-/// Runs `work` off the runtime's threads.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(|failure| failure.try_into_panic()) {
-        Ok(outcome) => outcome,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop this task too.
-        Err(Err(_)) => std::future::pending().await,
-    }
 }

@@ -4,8 +4,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use openraft::raft::{TransferLeaderRequest, VoteRequest};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -30,7 +28,7 @@ pub const IDLE_TIME: Duration = Duration::from_mins(10);
 const HANDSHAKES_AT_ONCE: usize = 256;
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
-pub type StreamHandler = Box<dyn Fn(Link, CancellationToken) -> BoxFuture<'static, ()> + Send + Sync>;
+pub type StreamHandler = Box<dyn Fn(Link, CancellationToken) + Send + Sync>;
 
 /// The first four take over the link. Each of the rest is answered with a `Result`.
 #[derive(Serialize, Deserialize)]
@@ -94,7 +92,7 @@ impl Cluster {
                     };
                 }
                 Request::Stream { term } => {
-                    self.stream_handler.wait().await(link, self.tie_to(from, term)).await;
+                    self.stream_handler.wait().await(link, self.tie_to(from, term));
                     return Ok(());
                 }
                 Request::Vote(vote) => writer.send(&self.raft.vote(vote).await.map_err(broken)).await,
@@ -124,9 +122,10 @@ impl Cluster {
     where
         F: Future<Output = ()> + Send + 'static,
     {
+        let server = self.threads.server.clone();
         let handler: StreamHandler = Box::new(move |link, lost| {
-            let (sender, receiver) = link.into_stream(lost);
-            handler(sender, receiver).boxed()
+            let ((sender, receiver), _context) = (link.into_stream(lost), server.enter());
+            server.spawn(handler(sender, receiver));
         });
         assert!(self.stream_handler.set(handler).is_ok(), "streams have one handler");
     }

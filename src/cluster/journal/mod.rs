@@ -63,7 +63,6 @@ struct Memory {
     committed: u64,
     /// What the file `committed` says.
     noted: u64,
-    may_write_in_place: bool,
 }
 
 impl Memory {
@@ -121,7 +120,7 @@ impl Shared {
 
     fn note_committed(&self, disk: &Disk) {
         let mut memory = self.memory.lock();
-        let committed = memory.committed.min(disk.segments.next_index().unwrap_or(u64::MAX));
+        let committed = memory.committed.min(disk.segments.next_index().unwrap_or(memory.ballot.purged.next_index()));
         if committed > memory.noted {
             memory.noted = committed;
             drop(memory);
@@ -143,6 +142,8 @@ impl Shared {
 pub struct Journal {
     shared: Arc<Shared>,
     writer: SyncSender<()>,
+    /// Lets a quick write hold up Raft's own task. With peers, a disk that stalls would stop the heartbeats.
+    pub may_write_in_place: bool,
 }
 
 impl Journal {
@@ -171,7 +172,7 @@ impl Journal {
             memory: Mutex::new(Memory { ballot, last, committed: noted, noted, ..Memory::default() }),
         });
         let (writer, wakes) = mpsc::sync_channel(1);
-        let journal = Journal { shared: shared.clone(), writer };
+        let journal = Journal { shared: shared.clone(), writer, may_write_in_place: false };
         std::thread::Builder::new().name("journal".into()).spawn(move || {
             for () in wakes {
                 let mut disk = shared.disk.lock();
@@ -187,11 +188,9 @@ impl Journal {
         self.shared.memory.lock().committed
     }
 
-    /// Call now and then. Only a server that is `alone` may let a write hold up Raft's own task:
-    /// elsewhere a disk that stalls would stop the heartbeats.
-    pub fn tend(&self, alone: bool) {
-        let mut memory = self.shared.memory.lock();
-        memory.may_write_in_place = alone;
+    /// Call now and then, so that the file `committed` follows when nothing else is written.
+    pub fn tend(&self) {
+        let memory = self.shared.memory.lock();
         if memory.committed > memory.noted {
             self.wake_writer();
         }
@@ -307,7 +306,7 @@ impl RaftLogStorage<Types> for Journal {
         }
         memory.callbacks.push(callback);
         // One small command by itself is the sign of one client, who waits with nothing else to do.
-        let is_solitary = memory.may_write_in_place
+        let is_solitary = self.may_write_in_place
             && memory.unwritten == 1
             && matches!(&memory.cache[memory.cache.len() - 1].payload, EntryPayload::Normal(batch)
                 if batch.commands.len() == 1 && batch.weight() < QUICK_WRITE_BYTES);

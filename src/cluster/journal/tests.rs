@@ -18,7 +18,7 @@ struct Builder;
 impl StoreBuilder<Types, Journal, Machine, TempDir> for Builder {
     async fn build(&self) -> Result<(TempDir, Journal, Machine), StorageError<Types>> {
         let (directory, journal) = created();
-        let machine = Machine::new(State::open(directory.path()).unwrap(), Arc::default()).unwrap();
+        let machine = Machine::new(State::open(directory.path()).unwrap(), Arc::default(), true).unwrap();
         Ok((directory, journal, machine))
     }
 }
