@@ -66,7 +66,8 @@ impl History {
         let samples = self.samples(id);
         let rate = |index: usize| {
             let (earlier, later) = (samples[index.saturating_sub(3)], samples[index]);
-            (later.delivered.saturating_sub(earlier.delivered) as f64 / (later.time - earlier.time).as_secs_f64()).round()
+            (later.delivered.saturating_sub(earlier.delivered) as f64 / (later.time - earlier.time).as_secs_f64())
+                .round()
         };
         (1..samples.len()).map(|index| rate(index) as u64).collect()
     }

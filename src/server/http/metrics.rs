@@ -25,12 +25,16 @@ const LISTENERS: &[Metric<ListenerReport>] = &[
 
 const SOURCES: &[Metric<SourceReport>] = &[
     ("source_lag_bytes", "WAL that is not yet captured.", |it| it.status.lag_bytes.map(|bytes| bytes as f64)),
-    ("source_retained_wal_bytes", "WAL that the slot keeps.", |it| it.status.retained_wal_bytes.map(|bytes| bytes as f64)),
+    ("source_retained_wal_bytes", "WAL that the slot keeps.", |it| {
+        it.status.retained_wal_bytes.map(|bytes| bytes as f64)
+    }),
     ("source_tables", "Tables that are captured.", |it| Some(it.definition.tables.len() as f64)),
     ("source_tables_to_copy", "Tables whose existing rows a listener is owed.", |it| {
         Some(it.tables.iter().filter(|table| !table.owed_to.is_empty()).count() as f64)
     }),
-    ("source_refused_tables", "Tables that match and cannot be captured.", |it| Some(it.status.refused_tables.len() as f64)),
+    ("source_refused_tables", "Tables that match and cannot be captured.", |it| {
+        Some(it.status.refused_tables.len() as f64)
+    }),
 ];
 
 pub fn render(cluster: &Cluster) -> String {
@@ -39,21 +43,32 @@ pub fn render(cluster: &Cluster) -> String {
 
     let identity = labels(&[("version", &env!("CARGO_PKG_VERSION")), ("member", cluster.name())]);
     out.family("build_info", "This member's name and version.", [(identity, 1.0)]);
-    out.family("ready", "Whether this member is in touch with a quorum.", [(String::new(), f64::from(cluster.is_ready()))]);
+    out.family(
+        "ready",
+        "Whether this member is in touch with a quorum.",
+        [(String::new(), f64::from(cluster.is_ready()))],
+    );
     let up = members.iter().map(|it| (labels(&[("member", &it.name)]), f64::from(it.status == "RUNNING")));
     out.family("member_up", "Whether a member is running, as this one sees it.", up);
     let leads = members.iter().map(|it| (labels(&[("member", &it.name)]), f64::from(it.is_leader)));
     out.family("member_leader", "Whether a member orders the journal.", leads);
-    let usage = state.store_usage().into_iter().map(|(name, percent)| (labels(&[("store", &name)]), percent as f64 / 100.0));
+    let usage =
+        state.store_usage().into_iter().map(|(name, percent)| (labels(&[("store", &name)]), percent as f64 / 100.0));
     out.family("disk_store_usage_ratio", "How full a disk store is on this member.", usage);
     let hosted_bytes = state.tables().bytes() as f64;
     out.family("hosted_table_bytes", "Memory that hosted rows take.", [(String::new(), hosted_bytes)]);
 
     let listeners = ListenerReport::all(cluster, &catalog);
-    out.of_each("listener", &listeners, |it| (it.definition.name.as_str(), it.state), ListenerReport::STATES, LISTENERS);
-    let primaries = listeners.iter().filter_map(|it| {
-        Some((labels(&[("listener", &it.definition.name), ("member", it.primary.as_ref()?)]), 1.0))
-    });
+    out.of_each(
+        "listener",
+        &listeners,
+        |it| (it.definition.name.as_str(), it.state),
+        ListenerReport::STATES,
+        LISTENERS,
+    );
+    let primaries = listeners
+        .iter()
+        .filter_map(|it| Some((labels(&[("listener", &it.definition.name), ("member", it.primary.as_ref()?)]), 1.0)));
     out.family("listener_primary_info", "The member that delivers.", primaries);
 
     let sources = SourceReport::all(cluster, &catalog);
@@ -92,5 +107,8 @@ impl Exposition {
 
 fn labels(pairs: &[(&str, &dyn Display)]) -> String {
     let escape = |value: String| value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-    format!("{{{}}}", joined(pairs.iter().map(|(name, value)| format!("{name}=\"{}\"", escape(value.to_string()))), ","))
+    format!(
+        "{{{}}}",
+        joined(pairs.iter().map(|(name, value)| format!("{name}=\"{}\"", escape(value.to_string()))), ",")
+    )
 }

@@ -168,7 +168,8 @@ fn source_card(source: &SourceReport, history: &History) -> Markup {
 }
 
 fn hosted_card(cluster: &Cluster, catalog: &Catalog) -> Markup {
-    let figures = [(count(catalog.tables.len() as u64), "tables"), (bytes(cluster.state().tables().bytes()), "in memory")];
+    let figures =
+        [(count(catalog.tables.len() as u64), "tables"), (bytes(cluster.state().tables().bytes()), "in memory")];
     let names = catalog.tables.keys().take(LONGEST_LIST).map(|table| html!("<li>{}</li>", table.to_string()));
     let more = catalog.tables.len().checked_sub(LONGEST_LIST).filter(|&more| more > 0);
     let list = html!("<ul>{}{}</ul>", names.collect::<Markup>(), more.map(|more| html!("<li>{} more</li>", more)));
@@ -213,7 +214,8 @@ fn panel(title: &str, rows: impl Iterator<Item = Markup>) -> Option<Markup> {
 }
 
 fn copies(sources: &[SourceReport]) -> Option<Markup> {
-    let mut owed: Vec<&TableReport> = sources.iter().flat_map(|it| &it.tables).filter(|it| !it.owed_to.is_empty()).collect();
+    let mut owed: Vec<&TableReport> =
+        sources.iter().flat_map(|it| &it.tables).filter(|it| !it.owed_to.is_empty()).collect();
     owed.sort_by_key(|table| table.copy.is_none());
     let rows = owed.iter().take(LONGEST_LIST).map(|table| {
         let progress = table.copy.map_or("waiting".into(), |copy| {
@@ -252,7 +254,10 @@ fn members(cluster: &Cluster) -> Option<Markup> {
 
 fn stores(cluster: &Cluster) -> Option<Markup> {
     let usage = cluster.state().store_usage().into_iter();
-    panel("Disk stores", usage.map(|(name, percent)| html!("<th>{}</th>{}<td>{}% full</td>", name, bar(percent), percent)))
+    panel(
+        "Disk stores",
+        usage.map(|(name, percent)| html!("<th>{}</th>{}<td>{}% full</td>", name, bar(percent), percent)),
+    )
 }
 
 fn alerts(cluster: &Cluster) -> Option<Markup> {
