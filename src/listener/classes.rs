@@ -1,7 +1,7 @@
 //! From a `LISTENERCLASS` and its `INITPARAMS` to a listener.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Listener, cache, database, file, kafka, program, webhook};
@@ -46,6 +46,10 @@ pub struct Classes {
 impl Classes {
     pub fn new(listener_dir: PathBuf, data_dir: PathBuf) -> Classes {
         Classes { listener_dir, data_dir, registered: HashMap::new() }
+    }
+
+    pub fn listener_dir(&self) -> &Path {
+        &self.listener_dir
     }
 
     /// Adds a class that is written in Rust. It wins over a program of the same name.

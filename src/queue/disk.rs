@@ -79,7 +79,7 @@ impl Disks {
         // A small store needs small segments, or it would free nothing until it was empty.
         let smallest = volumes.iter().map(|(_, limit)| limit / 8).min().unwrap_or(u64::MAX);
         let segment_bytes = LARGEST_SEGMENT.min(smallest).min(u64::from(definition.max_log_size_mb) * MB);
-        DiskStore { id: definition.id, disks: self.clone(), volumes, segment_bytes, promised: AtomicU64::new(0) }
+        DiskStore { disks: self.clone(), volumes, segment_bytes, promised: AtomicU64::new(0) }
     }
 
     /// An empty file that is to take the bytes of another member's segment.
@@ -129,7 +129,6 @@ impl Volume {
 }
 
 pub struct DiskStore {
-    pub id: Id,
     disks: Arc<Disks>,
     /// Each with its limit in bytes.
     volumes: Vec<(Arc<Volume>, u64)>,

@@ -14,12 +14,14 @@ use crate::sql::Name;
 /// With less room than this, a store counts as full to the other members.
 const LEAST_ROOM: u64 = 64 << 10;
 
+type Defined = (Arc<DiskStoreDefinition>, Arc<DiskStore>);
+
 pub(super) struct Stores {
     pub disks: Arc<Disks>,
     /// It lies in the data directory and has no limit, so it is full when the journal's disk is.
     default: Arc<DiskStore>,
     default_name: Name,
-    named: RwLock<BTreeMap<Name, Arc<DiskStore>>>,
+    named: RwLock<BTreeMap<Name, Defined>>,
     /// Stores that have room, and yet fail to be written.
     failing: RwLock<BTreeSet<Name>>,
 }
@@ -33,9 +35,9 @@ impl Stores {
 
     pub fn reconcile(&self, catalog: &Catalog) {
         let mut named = self.named.write();
-        named.retain(|name, store| catalog.disk_stores.get(name).is_some_and(|it| it.id == store.id));
+        named.retain(|name, (definition, _)| catalog.disk_stores.get(name) == Some(definition));
         for (name, definition) in &catalog.disk_stores {
-            named.entry(name.clone()).or_insert_with(|| Arc::new(self.disks.store(definition)));
+            named.entry(name.clone()).or_insert_with(|| (definition.clone(), Arc::new(self.disks.store(definition))));
         }
     }
 
@@ -48,8 +50,8 @@ impl Stores {
     }
 
     pub fn all(&self) -> Vec<(Name, Arc<DiskStore>)> {
-        let named = self.named.read().clone();
-        named.into_iter().chain([(self.default_name.clone(), self.default.clone())]).collect()
+        let named = self.named.read().clone().into_iter().map(|(name, (_, store))| (name, store));
+        named.chain([(self.default_name.clone(), self.default.clone())]).collect()
     }
 
     pub fn set_failing(&self, failing: BTreeSet<Name>) {
@@ -91,14 +93,14 @@ impl Stores {
         let hint = match *name == self.default_name {
             true => "Free space on the data directory's disk, or let the listeners drain: SYS.QUEUES shows what waits.",
             false => {
-                "Let its listeners drain (SYS.QUEUES shows what waits), move them to a larger store with \
-                 ALTER ASYNCEVENTLISTENER, or abandon a backlog with SYS.PURGE_QUEUE."
+                "Let its listeners drain (SYS.QUEUES shows what waits), give it more room with \
+                 ALTER DISKSTORE, or abandon a backlog with SYS.PURGE_QUEUE."
             }
         };
         Err(Error::new(Code::DISK_FULL, format!("disk store \"{name}\" is full{place}")).with_hint(hint))
     }
 
     fn get(&self, name: &Name) -> Arc<DiskStore> {
-        self.named.read().get(name).unwrap_or(&self.default).clone()
+        self.named.read().get(name).map_or(&self.default, |(_, store)| store).clone()
     }
 }
