@@ -10,7 +10,7 @@ mod event;
 mod json;
 mod json_text;
 mod per_route;
-mod value;
+pub mod value;
 
 pub use array::{ArrayItem, parse_array};
 pub use choice::{Format, TextEncoder};
