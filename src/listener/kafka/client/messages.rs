@@ -35,7 +35,7 @@ impl Message {
     }
 }
 
-/// Those of one event.
+/// Those of one batch.
 #[derive(Default)]
 pub struct Messages {
     pub bytes: Vec<u8>,
@@ -91,10 +91,9 @@ impl Composer {
         }
     }
 
-    /// A rejection does not name the event.
+    /// Adds the event's messages. A rejection does not name the event.
     pub async fn compose(&mut self, event: &Event, topic: &str, out: &mut Messages) -> Result<(), Failure> {
-        out.bytes.clear();
-        out.list.clear();
+        let start = out.list.len();
         if !event.changes_key() {
             return self.add(event, topic, out).await;
         }
@@ -104,7 +103,7 @@ impl Composer {
             return self.add(event, topic, out).await;
         }
         self.add(&event.insert_of_new_key(), topic, out).await?;
-        let (insert, deletes) = out.list.split_last_mut().expect("both were added");
+        let (insert, deletes) = out.list[start..].split_last_mut().expect("both were added");
         insert.other_key = deletes[0].key.clone().map(|key| ("__debezium.oldkey", key));
         for delete in deletes {
             delete.other_key = insert.key.clone().map(|key| ("__debezium.newkey", key));

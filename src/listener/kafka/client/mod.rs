@@ -1,80 +1,83 @@
 //! The listener itself. Messages are pipelined, and a batch is reported safe once its receipts are in.
 //!
-//! Brokers refuse a whole request, so a message that is too large to share one is sent alone. Then
-//! its refusal names its event, the brokers have all before it, and nothing after it has left.
+//! A whole batch is encoded before any of it leaves, so a failure that lasts does not repeat half of
+//! it at every retry. Brokers refuse a whole request, so a message that is too large to share one is
+//! sent alone: then its refusal names its event, and nothing after it has left.
 
 mod messages;
 mod producer;
 mod receipts;
 mod registry;
 mod settings;
+mod topics;
 
-use std::collections::HashMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use messages::{Composer, Message, Messages, Placement};
+use messages::{Composer, Message, Messages};
 use producer::{OVERHEAD_BYTES, Producer};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 use settings::Settings;
+use topics::Topics;
 
 use crate::connect::Params;
-use crate::error::{Code, Error, Result};
-use crate::format::PerRoute;
+use crate::error::{Code, Result};
 use crate::listener::{Batch, Event, Failure, Listener, Progress, Resume, Setup, async_trait};
 
 /// How long a transaction gathers batches under backlog.
 const TRANSACTION_AGE: Duration = Duration::from_millis(500);
-/// How soon new partitions are noticed, as in Java's producer.
-const TOPIC_AGE: Duration = Duration::from_secs(300);
 const MIN_BATCH_BYTES: usize = 1024;
 
 pub struct Publisher {
     settings: Settings,
     composer: Composer,
     producer: Option<Producer>,
-    topic_names: PerRoute<String>,
-    topics: HashMap<String, Topic, foldhash::fast::RandomState>,
+    topics: Topics,
     messages: Messages,
+    /// For each event of the batch: its topic, and its place in `messages`.
+    composed: Vec<(usize, Range<usize>)>,
+    /// Kept for the next call, so that this one can report what was delivered before it.
+    postponed: Option<Failure>,
     /// After a rejection: the brokers have every event up to this one, and none after it.
     exact_position: Option<u64>,
-}
-
-struct Topic {
-    /// For each partition, the number of the first message that this producer sent there.
-    first_messages: Vec<Option<usize>>,
-    seen: Instant,
 }
 
 impl Publisher {
     pub fn new(setup: &Setup, params: &Params) -> Result<Publisher> {
         let settings = Settings::new(params, &setup.position_key)?;
         let composer = Composer::new(setup, params, settings.partitioning)?;
-        let (topic_names, topics, messages) = Default::default();
-        Ok(Publisher { settings, composer, producer: None, topic_names, topics, messages, exact_position: None })
+        let (producer, topics, messages, composed, postponed, exact_position) = Default::default();
+        Ok(Publisher { settings, composer, producer, topics, messages, composed, postponed, exact_position })
     }
 
     fn producer(&mut self) -> &mut Producer {
         self.producer.as_mut().expect("init comes first")
     }
 
-    async fn publish(&mut self, event: &Event, careful: bool, now: Instant) -> Result<(), Failure> {
-        let producer = self.producer.as_mut().expect("init comes first");
-        let name = self.topic_names.try_get(&event.route, |route| self.settings.topic(route));
-        let name = name.map_err(|error| Failure::Blocked(error.context(&event.schema().table)))?.as_str();
-        let topic = match self.topics.get_mut(name) {
-            Some(topic) if now < topic.seen + TOPIC_AGE => topic,
-            _ => {
-                let topic = Topic { first_messages: vec![None; producer.partitions(name).await?], seen: now };
-                self.topics.entry(name.to_owned()).insert_entry(topic).into_mut()
-            }
-        };
-        if let Err(failure) = self.composer.compose(event, name, &mut self.messages).await {
-            producer.drain().await?;
-            return Err(naming(event, failure));
+    async fn compose(&mut self, events: &[Event]) -> Result<(), Failure> {
+        let (producer, now) = (self.producer.as_ref().expect("init comes first"), Instant::now());
+        self.messages.bytes.clear();
+        self.messages.list.clear();
+        self.composed.clear();
+        for event in events {
+            let position = self.topics.find(event, &self.settings, producer, now).await?;
+            let (topic, start) = (&self.topics.all[position], self.messages.list.len());
+            self.composer
+                .compose(event, &topic.name, &mut self.messages)
+                .await
+                .map_err(|failure| naming(event, failure))?;
+            topic.partitions_for(self.messages.list[start].placement)?;
+            self.composed.push((position, start..self.messages.list.len()));
         }
+        Ok(())
+    }
 
-        let Messages { bytes, list } = &mut self.messages;
+    /// Sends the messages of the batch's event at `index`.
+    async fn send(&mut self, event: &Event, index: usize, careful: bool) -> Result<(), Failure> {
+        let producer = self.producer.as_mut().expect("init comes first");
+        let (topic, range) = self.composed[index].clone();
+        let (topic, list, bytes) = (&mut self.topics.all[topic], &mut self.messages.list[range], &self.messages.bytes);
         let is_large = |message: &Message| message.size() + OVERHEAD_BYTES > self.settings.batch_bytes;
         let alone = careful || list.iter().any(is_large);
         if alone {
@@ -83,8 +86,7 @@ impl Publisher {
             list.sort_by_key(|message| !is_large(message));
         }
         for (index, message) in list.iter().enumerate() {
-            let partitions =
-                topic.partitions_for(message.placement).map_err(|error| Failure::Blocked(error.context(name)))?;
+            let partitions = topic.partitions_for(message.placement)?;
             for partition in partitions.clone() {
                 // A broker checks a producer's order only from its first message on.
                 if topic.first_messages[partition].is_some_and(|first| !producer.is_confirmed(first)) {
@@ -94,7 +96,7 @@ impl Publisher {
                     key: message.key.clone().map(|key| &bytes[key]),
                     payload: message.value.clone().map(|value| &bytes[value]),
                     headers: self.composer.is_debezium().then(|| debezium_headers(event, message, bytes)),
-                    ..BaseRecord::with_opaque_to(name, 0).partition(partition as i32)
+                    ..BaseRecord::with_opaque_to(&topic.name, 0).partition(partition as i32)
                 };
                 let is_last = index + 1 == list.len() && partition + 1 == partitions.end;
                 let mut sent = producer.send(record, message.size(), is_last.then_some(event.sequence)).await;
@@ -114,17 +116,15 @@ impl Publisher {
         Ok(())
     }
 
-    /// A topic that refuses a request of several messages takes less than we thought.
-    fn learn_from(&mut self, failure: &Failure) {
-        if matches!(failure, Failure::Rejected { sequence: None, error } if error.code == Code::LIMIT_EXCEEDED) {
-            self.settings.batch_bytes = (self.settings.batch_bytes / 4).max(MIN_BATCH_BYTES);
+    async fn publish(&mut self, batch: &Batch) -> Result<Progress, Failure> {
+        self.postponed.take().map_or(Ok(()), Err)?;
+        if let Err(failure) = self.compose(&batch.events).await {
+            self.producer().flush().await?;
+            self.postponed = Some(failure);
+            return Ok(Progress::Through(self.producer().safe()));
         }
-    }
-
-    async fn publish_all(&mut self, batch: &Batch) -> Result<Progress, Failure> {
-        let now = Instant::now();
-        for event in &batch.events {
-            if let Err(failure) = self.publish(event, batch.careful, now).await {
+        for (index, event) in batch.events.iter().enumerate() {
+            if let Err(failure) = self.send(event, index, batch.careful).await {
                 let is_named = matches!(failure, Failure::Rejected { sequence: Some(_), .. });
                 let is_exact = is_named && !batch.conflated && !event.possible_duplicate;
                 self.exact_position = is_exact.then_some(self.producer().safe());
@@ -138,24 +138,12 @@ impl Publisher {
         }
         Ok(Progress::Through(producer.safe()))
     }
-}
 
-impl Topic {
-    fn partitions_for(&self, placement: Placement) -> Result<std::ops::Range<usize>> {
-        let count = self.first_messages.len();
-        let partition = match placement {
-            Placement::Everywhere => return Ok(0..count),
-            Placement::Hash(hash) => hash as usize % count,
-            Placement::Partition(partition) => partition as usize,
-        };
-        if partition >= count {
-            return Err(Error::new(
-                Code::UNDEFINED_OBJECT,
-                format!("the topic has no partition {partition}, but only {count} in all"),
-            )
-            .with_hint("Name another in the URL, counting from 0, or add partitions."));
+    /// A topic that refuses a request of several messages takes less than we thought.
+    fn learn_from(&mut self, failure: &Failure) {
+        if matches!(failure, Failure::Rejected { sequence: None, error } if error.code == Code::LIMIT_EXCEEDED) {
+            self.settings.batch_bytes = (self.settings.batch_bytes / 4).max(MIN_BATCH_BYTES);
         }
-        Ok(partition..partition + 1)
     }
 }
 
@@ -188,16 +176,17 @@ impl Listener for Publisher {
     }
 
     async fn process_events(&mut self, batch: Batch) -> Result<Progress, Failure> {
-        self.publish_all(&batch).await.inspect_err(|failure| self.learn_from(failure))
+        self.publish(&batch).await.inspect_err(|failure| self.learn_from(failure))
     }
 
     async fn flush(&mut self) -> Result<(), Failure> {
+        self.postponed.take().map_or(Ok(()), Err)?;
         self.producer().flush().await.inspect_err(|failure| self.learn_from(failure))
     }
 
     async fn recover(&mut self) -> Result<Resume, Failure> {
         self.close().await;
-        self.topics.clear();
+        (self.topics, self.postponed) = Default::default();
         Ok(match (self.init().await?, self.exact_position.take()) {
             (Resume::Unrecorded, Some(position)) => Resume::Recorded(position),
             (resume, _) => resume,
