@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# Python libraries that read our Avro, Kafka messages and webhook signatures.
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")/../install.sh"
+
+pip_install readers 'confluent-kafka[avro]==2.16.1' fastavro==1.13.1 standardwebhooks==1.1.0
