@@ -13,7 +13,7 @@ mod url;
 
 use std::time::Duration;
 
-pub use self::params::{Login, Params};
+pub use self::params::{Login, Params, choose, expand, parse_boolean, read_small_file};
 pub use self::parts::Keys;
 pub use self::url::{Host, Url, redact_url};
 use crate::error::{Code, Error};
@@ -27,11 +27,12 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection is silent before TCP probes it.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
-fn invalid(message: impl Into<String>) -> Error {
+/// A parameter or setting that cannot be used.
+pub fn invalid(message: impl Into<String>) -> Error {
     Error::new(Code::INVALID_PARAMETER, message)
 }
 
-fn timed_out(limit: Duration) -> Error {
+pub fn timed_out(limit: Duration) -> Error {
     Error::new(Code::CANNOT_CONNECT, format!("no answer within {} s", limit.as_secs_f32()))
 }
 
@@ -48,7 +49,7 @@ pub fn causes(error: &dyn std::error::Error) -> String {
 }
 
 /// One error for the hosts of a URL: the first one's, with the others' as its detail.
-fn all_failed(mut failures: Vec<Error>) -> Error {
+pub fn all_failed(mut failures: Vec<Error>) -> Error {
     let first = failures.remove(0);
     let others: Vec<_> = failures.iter().map(|error| error.message.as_str()).collect();
     if others.is_empty() { first } else { first.with_detail(others.join("; ")) }

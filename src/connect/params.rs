@@ -58,30 +58,27 @@ impl Params {
         pairs.collect()
     }
 
-    fn read(&mut self, path: &Path) -> Result<()> {
-        let metadata = std::fs::metadata(path)?;
-        if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
-            return Err(invalid("not a regular file of at most 1 MB"));
-        }
-        let bytes = match String::from_utf8(std::fs::read(path)?) {
-            // The reader takes Windows-1252 unless a byte order mark says otherwise.
-            Ok(text) => {
-                let lines = text.trim_start_matches(BYTE_ORDER_MARK).lines().map(str::trim_end);
-                format!("{BYTE_ORDER_MARK}{}", lines.collect::<Vec<_>>().join("\n")).into_bytes()
+    /// A properties file that another program shares. The keys that are not among `keys` are returned, not refused.
+    pub fn from_shared_file(path: &Path, keys: &Keys, secret_key: &[u8; 32]) -> Result<(Params, Vec<String>)> {
+        let mut params = Params { keys: *keys, values: Vec::new(), secret_key: *secret_key };
+        let mut others = Vec::new();
+        for (_, key, value) in read_properties(path)? {
+            match keys.spelling(&key) {
+                Some(key) => params.set(key, &value)?,
+                None => others.push(key),
             }
-            Err(other) => other.into_bytes(),
-        };
-        for line in PropertiesIter::new(bytes.as_slice()) {
-            let line = line.map_err(|error| {
-                invalid(format!("line {} is malformed", error.line_number().unwrap_or(1)))
-                    .with_hint("In a properties file a backslash is written twice.")
-            })?;
-            let LineContent::KVPair(key, value) = line.content() else { continue };
-            let part = Part { key: key.trim(), value: value.trim() };
-            match self.keys.spelling(part.key) {
+        }
+        Ok((params, others))
+    }
+
+    fn read(&mut self, path: &Path) -> Result<()> {
+        for (line, key, value) in read_properties(path)? {
+            match self.keys.spelling(&key) {
                 Some(key) if key == FILE => return Err(invalid("one parameter file cannot name another")),
-                Some(key) => self.set(key, part.value)?,
-                None => return Err(self.keys.unknown(&part, &format!("line {}", line.line_number()), false)),
+                Some(key) => self.set(key, &value)?,
+                None => {
+                    return Err(self.keys.unknown(&Part { key: &key, value: &value }, &format!("line {line}"), false));
+                }
             }
         }
         Ok(())
@@ -150,15 +147,47 @@ impl Params {
     }
 }
 
+/// Refuses what is no file of settings, such as a pipe, which would never end.
+pub fn read_small_file(path: &Path) -> Result<Vec<u8>> {
+    let metadata = std::fs::metadata(path)?;
+    if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
+        return Err(invalid("not a regular file of at most 1 MB"));
+    }
+    Ok(std::fs::read(path)?)
+}
+
+/// Each property's line, key and value.
+fn read_properties(path: &Path) -> Result<Vec<(usize, String, String)>> {
+    let bytes = match String::from_utf8(read_small_file(path)?) {
+        // The reader takes Windows-1252 unless a byte order mark says otherwise.
+        Ok(text) => {
+            let lines = text.trim_start_matches(BYTE_ORDER_MARK).lines().map(str::trim_end);
+            format!("{BYTE_ORDER_MARK}{}", lines.collect::<Vec<_>>().join("\n")).into_bytes()
+        }
+        Err(other) => other.into_bytes(),
+    };
+    let mut properties = Vec::new();
+    for line in PropertiesIter::new(bytes.as_slice()) {
+        let line = line.map_err(|error| {
+            invalid(format!("line {} is malformed", error.line_number().unwrap_or(1)))
+                .with_hint("In a properties file a backslash is written twice.")
+        })?;
+        if let LineContent::KVPair(key, value) = line.content() {
+            properties.push((line.line_number(), key.trim().to_owned(), value.trim().to_owned()));
+        }
+    }
+    Ok(properties)
+}
+
 fn both_passwords() -> Error {
     invalid("parameters \"password\" and \"secret\" are both given").with_hint("Keep one of them.")
 }
 
-pub(super) fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Option<T> {
+pub fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Option<T> {
     choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, value)| *value)
 }
 
-pub(super) fn parse_boolean(text: &str) -> Option<bool> {
+pub fn parse_boolean(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "on" | "yes" | "1" => Some(true),
         "false" | "off" | "no" | "0" => Some(false),
@@ -167,7 +196,7 @@ pub(super) fn parse_boolean(text: &str) -> Option<bool> {
 }
 
 /// Replaces each `${NAME}`. `$${` stands for `${`, and a variable's own value is left as it is.
-fn expand(mut text: &str) -> Result<String> {
+pub fn expand(mut text: &str) -> Result<String> {
     let mut expanded = String::new();
     while let Some((before, after)) = text.split_once("${") {
         let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use ring::digest;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -65,11 +65,11 @@ impl Tls {
 
     /// Reads the files, so make one for each connection or run.
     pub fn client_config(&self) -> Result<ClientConfig> {
-        let builder = ClientConfig::builder();
+        let provider = Arc::new(provider());
         let trusted = if self.verify == Verify::Nothing { Vec::new() } else { self.authorities()? };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
-        let algorithms = builder.crypto_provider().signature_verification_algorithms;
+        let algorithms = provider.signature_verification_algorithms;
         let unusable = |cause: rustls::Error| invalid(format!("cannot set up TLS: {cause}"));
         let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(Verifier {
             verify: self.verify,
@@ -96,6 +96,11 @@ impl Tls {
         }
         Ok(authorities)
     }
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with only a C compiler")]
+pub fn provider() -> CryptoProvider {
+    crypto::ring::default_provider()
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {

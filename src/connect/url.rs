@@ -123,7 +123,7 @@ impl Url {
 }
 
 impl Host {
-    pub(super) fn parse(text: &str) -> Result<Host> {
+    pub fn parse(text: &str) -> Result<Host> {
         let (name, port) = match text.trim().rsplit_once(':') {
             Some((name, port)) if !port.ends_with(']') => (name, Some(port.parse().map_err(|_| malformed())?)),
             _ => (text.trim(), None),
