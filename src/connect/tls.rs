@@ -71,7 +71,7 @@ impl Tls {
         roots.add_parsable_certificates(trusted.iter().cloned());
         let algorithms = provider.signature_verification_algorithms;
         let unusable = |cause: rustls::Error| invalid(format!("cannot set up TLS: {cause}"));
-        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(Verifier {
+        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().map_err(unusable)?.dangerous().with_custom_certificate_verifier(Arc::new(Verifier {
             verify: self.verify,
             trusted,
             roots,

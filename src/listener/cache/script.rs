@@ -102,7 +102,6 @@ impl Script {
     /// Has Redis remember the map, so that it can be emptied if Redis goes back in time.
     pub fn note_map(&mut self, map: &Map) {
         if !self.maps.contains(map) {
-            self.command.arg("map").arg(1).arg(format!("map:{}:{}", map.key_columns, map.prefix));
             self.maps.push(map.clone());
         }
     }
@@ -126,6 +125,10 @@ impl Script {
     /// The command that makes the changes and moves the position, if the epoch and `from` still hold.
     pub fn finish(mut self, epoch: u64, from: u64, to: u64, ttl_seconds: u32) -> Cmd {
         self.end_gathering();
+        // Last, because a full Redis lets a script go on once its first write, a removal, has passed.
+        for map in &self.maps {
+            self.command.arg("map").arg(1).arg(format!("map:{}:{}", map.key_columns, map.prefix));
+        }
         self.command.arg(epoch).arg(from).arg(to).arg(ttl_seconds).arg(self.misses);
         self.command
     }

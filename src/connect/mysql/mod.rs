@@ -2,11 +2,14 @@
 //!
 //! Every session speaks utf8mb4 in UTC, in strict mode, and counts the rows that an `UPDATE` found.
 
+mod values;
+
 use std::fmt;
 use std::time::Duration;
 
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 
+pub use self::values::{Kind, Table, TableColumn, describe};
 use super::tls::{self, Tls, Verify};
 use super::{CONNECT_TIMEOUT, Host, KEEPALIVE, Login, Params, Url, all_failed, causes, invalid, timed_out};
 use crate::error::{Code, Error, Result};
