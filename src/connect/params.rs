@@ -7,7 +7,7 @@ use java_properties::{LineContent, PropertiesIter};
 
 use super::parts::{FILE, Keys, Part};
 use super::{HIDDEN, Url, invalid, secret};
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const BYTE_ORDER_MARK: &str = "\u{feff}";
@@ -220,7 +220,7 @@ fn variable(name: &str) -> Result<String> {
             .with_hint("Use a variable whose name does not begin with AFTERCOMMIT_."));
     }
     std::env::var(name).map_err(|_| {
-        invalid(format!("the environment variable {name} is not set"))
+        Error::new(Code::UNDEFINED_OBJECT, format!("the environment variable {name} is not set"))
             .with_hint("Set it in the server's environment, or write $${ for a literal ${.")
     })
 }

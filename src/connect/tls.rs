@@ -71,12 +71,11 @@ impl Tls {
         roots.add_parsable_certificates(trusted.iter().cloned());
         let algorithms = provider.signature_verification_algorithms;
         let unusable = |cause: rustls::Error| invalid(format!("cannot set up TLS: {cause}"));
-        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().map_err(unusable)?.dangerous().with_custom_certificate_verifier(Arc::new(Verifier {
-            verify: self.verify,
-            trusted,
-            roots,
-            algorithms,
-        }));
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(unusable)?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(Verifier { verify: self.verify, trusted, roots, algorithms }));
         let Some((certificate, key)) = self.identity() else { return Ok(builder.with_no_client_auth()) };
         let key = PrivateKeyDer::from_pem_slice(&read(key)?)
             .map_err(|_| invalid(format!("{} holds no unencrypted private key in PEM form", key.display())))?;

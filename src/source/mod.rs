@@ -52,7 +52,7 @@ trait Kind: Sync {
 fn kind_of(source: &SourceDefinition) -> &'static dyn Kind {
     match source.kind {
         SourceKind::Postgres(_) => todo!(),
-        SourceKind::EventTable(_) => todo!(),
+        SourceKind::EventTable(_) => &event_table::EventTable,
     }
 }
 

@@ -42,7 +42,8 @@ pub struct TableColumn {
 }
 
 /// Name, type, full type, nullability, length, precision, scale, character set and collation.
-type Described = (String, String, String, String, Option<i64>, Option<i32>, Option<i32>, Option<String>, Option<String>);
+type Described =
+    (String, String, String, String, Option<i64>, Option<i32>, Option<i32>, Option<String>, Option<String>);
 
 /// `None` if the table does not exist, or the user may not see it.
 pub async fn describe(connection: &mut Conn, name: &TableName) -> Result<Option<Table>> {

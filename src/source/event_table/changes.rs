@@ -14,6 +14,7 @@ use super::key;
 use super::store::{FAILED, Record, Store, UNSUBSCRIBED};
 use crate::error::{Code, Result};
 use crate::event::{Block, BlockBuilder, Cell, Change, Header, Op, Row, Schema, SchemaId, TableName};
+use crate::sql::Name;
 
 const VERBS: [(&str, Op); 4] =
     [("Create", Op::Insert), ("Insert", Op::Insert), ("Update", Op::Update), ("Delete", Op::Delete)];
@@ -39,7 +40,7 @@ struct Read {
 /// `is_subscribed` tells whether any listener gets a table.
 pub async fn read(
     store: &mut Store,
-    source: &str,
+    source: &Name,
     records: &[Record],
     transaction: u64,
     is_subscribed: impl Fn(&TableName) -> bool,
@@ -91,7 +92,7 @@ pub async fn read(
 /// error is the status and the reason with which the table's events are set aside.
 async fn describe(
     store: &mut Store,
-    source: &str,
+    source: &Name,
     object_name: &str,
     is_subscribed: impl Fn(&TableName) -> bool,
 ) -> Result<Result<Schema, (i8, &'static str)>> {
@@ -105,7 +106,9 @@ async fn describe(
     Ok(match schema {
         None => Err((FAILED, "object_name names no table that the source's user can see")),
         Some(schema) if schema.key.is_empty() => Err((FAILED, "the table has no primary key")),
-        Some(schema) if !is_subscribed(&schema.table) => Err((UNSUBSCRIBED, "no listener of the source takes the table")),
+        Some(schema) if !is_subscribed(&schema.table) => {
+            Err((UNSUBSCRIBED, "no listener of the source takes the table"))
+        }
         Some(schema) => Ok(schema),
     })
 }
@@ -138,7 +141,8 @@ impl Changes {
     fn encode(&mut self, reads: &[(&Record, Read)], transaction: u64) {
         // The last event of each row that was deleted and is there again.
         let returned = reads.iter().filter(|(_, read)| read.op == Op::Delete && read.exists);
-        let mut last_events: HashMap<_, _> = returned.map(|(record, read)| ((read.schema, &read.row), record.id)).collect();
+        let mut last_events: HashMap<_, _> =
+            returned.map(|(record, read)| ((read.schema, &read.row), record.id)).collect();
         for (record, read) in reads {
             last_events.get_mut(&(read.schema, &read.row)).into_iter().for_each(|last| *last = record.id);
         }
@@ -151,12 +155,17 @@ impl Changes {
             let header = Header { op: *op, schema: *schema, timestamp, transaction, place, ..Header::default() };
             if *op == Op::Delete {
                 let is_key = |column| self.schemas[schema].key.contains(&column);
-                let key: Row = row.cells().enumerate().map(|(at, it)| if is_key(at) { it } else { Cell::Absent }).collect();
+                let key: Row =
+                    row.cells().enumerate().map(|(at, it)| if is_key(at) { it } else { Cell::Absent }).collect();
                 block.push(Change { header, before: Some(key.encoded()), after: None });
             }
             if *op != Op::Delete || *exists && last_events[&(*schema, row)] == record.id {
                 let op = if *op == Op::Delete { Op::Insert } else { *op };
-                block.push(Change { header: Header { op, upsert: true, ..header }, before: None, after: Some(row.encoded()) });
+                block.push(Change {
+                    header: Header { op, upsert: true, ..header },
+                    before: None,
+                    after: Some(row.encoded()),
+                });
             }
             self.delivered.push(record.id);
         }

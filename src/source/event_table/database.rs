@@ -4,6 +4,7 @@ use async_trait::async_trait;
 
 use crate::error::Result;
 use crate::event::{Row, Schema, TableName};
+use crate::sql::Name;
 
 /// A value of each key column, as an event gave it.
 pub type Key = Vec<String>;
@@ -39,7 +40,7 @@ pub struct Dialect {
 
 /// One session, in which each statement commits by itself.
 #[async_trait]
-pub trait Database: Send {
+pub trait Database: Send + Sync {
     fn dialect(&self) -> &'static Dialect;
 
     /// The rows, with NULL as the empty text.
@@ -49,7 +50,7 @@ pub trait Database: Send {
     async fn execute(&mut self, sql: &str) -> Result<u64>;
 
     /// `None` if the table does not exist.
-    async fn describe(&mut self, source: &str, table: &TableName) -> Result<Option<Schema>>;
+    async fn describe(&mut self, source: &Name, table: &TableName) -> Result<Option<Schema>>;
 
     /// One answer for each key, from the table that was described last. A key that the database
     /// cannot read as its column's type may instead fail them all, with a SQLSTATE of class 22.

@@ -9,6 +9,7 @@ use crate::connect::Params;
 use crate::connect::mysql::{self, Endpoint, Kind, TableColumn, quote_identifier};
 use crate::error::Result;
 use crate::event::{Cell, Column, Origin, RowBuilder, Schema, TableName, oid};
+use crate::sql::Name;
 
 const DIALECT: Dialect = Dialect {
     quote_identifier,
@@ -86,16 +87,17 @@ impl Database for MySql {
         Ok(self.connection.affected_rows())
     }
 
-    async fn describe(&mut self, source: &str, table: &TableName) -> Result<Option<Schema>> {
+    async fn describe(&mut self, source: &Name, table: &TableName) -> Result<Option<Schema>> {
         let Some(described) = mysql::describe(&mut self.connection, table).await? else { return Ok(None) };
         self.columns = described.columns;
-        let origin = Origin::Captured { source: source.to_owned(), database: table.schema.clone() };
+        let origin = Origin::Captured { source: source.to_string(), database: table.schema.clone() };
         Ok(Some(Schema { origin, ..described.schema }))
     }
 
     async fn read(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Found>> {
         let parts = || schema.key.iter().map(|&at| (&schema.columns[at], &self.columns[at])).enumerate();
-        let checked = keys.iter().map(|key| parts().map(|(part, (it, read))| checked(it, read.kind, &key[part])).collect());
+        let checked =
+            keys.iter().map(|key| parts().map(|(part, (it, read))| checked(it, read.kind, &key[part])).collect());
         let checked: Vec<Vec<Option<&str>>> = checked.collect();
         let selected = self.columns.iter().map(|column| column.kind.select(&format!("t.{}", column.quoted_name)));
         let asked = parts().map(|(part, (_, column))| column.kind.select(&typed(part, column)));

@@ -63,7 +63,8 @@ impl<'a> Poller<'a> {
                 next_recovery = Instant::now() + RECOVERY_PERIOD;
             }
             let source = self.run.definition()?;
-            let (records, is_full) = if source.listeners.is_empty() { (Vec::new(), false) } else { self.store.poll().await? };
+            let (records, is_full) =
+                if source.listeners.is_empty() { (Vec::new(), false) } else { self.store.poll().await? };
             if !records.is_empty() && !self.deliver(&source, &records).await? {
                 next_recovery = started;
             }
@@ -89,7 +90,8 @@ impl<'a> Poller<'a> {
         let (catalog, position) = (state.catalog(), state.source_progress(self.run.id).position);
         let listeners = || source.listeners.iter().filter_map(|name| catalog.listeners.get(name));
         let is_subscribed = |table: &TableName| listeners().any(|listener| listener.options.filter.accepts(table));
-        let changes = changes::read(&mut self.store, source.name.as_str(), records, position + 1, is_subscribed).await?;
+        let changes =
+            changes::read(&mut self.store, &source.name, records, position + 1, is_subscribed).await?;
         // Before the journal has the XID, since recovery would then take these for delivered.
         for ((status, reason), ids) in &changes.set_aside {
             self.store.set_aside(ids, *status, reason).await?;
@@ -132,7 +134,8 @@ impl<'a> Poller<'a> {
         let own_prefix = format!("{}{}:", self.xid_prefix, self.run.id);
         let progress = self.run.cluster.state().source_progress(self.run.id);
         let pending = self.store.pending(|xid| xid.starts_with(&own_prefix)).await?;
-        let (ours, foreign): (BTreeMap<_, _>, BTreeMap<_, _>) = pending.into_iter().partition(|(xid, _)| self.rules_on(xid));
+        let (ours, foreign): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            pending.into_iter().partition(|(xid, _)| self.rules_on(xid));
         self.watch_foreign(&foreign);
         let lasting = foreign.iter().filter(|(xid, _)| self.foreign[*xid].elapsed() >= RECOVERY_PERIOD);
         let shown = ours.iter().chain(lasting).map(|(xid, ids)| (xid.clone(), ids.len() as u64));

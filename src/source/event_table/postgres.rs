@@ -10,6 +10,7 @@ use crate::connect::Params;
 use crate::connect::postgres::{Endpoint, quote_identifier, quote_table};
 use crate::error::Result;
 use crate::event::{Cell, RowBuilder, Schema, TableName};
+use crate::sql::Name;
 use crate::source::postgres::describe;
 
 /// An event table's statistics are always out of date, and would have each poll sort the whole
@@ -72,7 +73,7 @@ impl Database for Postgres {
         Ok(counts.sum())
     }
 
-    async fn describe(&mut self, source: &str, table: &TableName) -> Result<Option<Schema>> {
+    async fn describe(&mut self, source: &Name, table: &TableName) -> Result<Option<Schema>> {
         let Some(schema) = describe(&self.0, source, table).await? else { return Ok(None) };
         Ok(Some(Schema { full_identity: false, ..schema }))
     }

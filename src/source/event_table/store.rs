@@ -57,7 +57,9 @@ impl Store {
         let mut database: Box<dyn Database> = match &url {
             url if connect::mysql::Endpoint::accepts(url) => Box::new(MySql::connect(&params).await?),
             url if connect::postgres::Endpoint::accepts(url) => Box::new(Postgres::connect(&params).await?),
-            _ => return Err(invalid("the URL must begin with postgresql://, mysql://, mariadb:// or their jdbc: forms")),
+            _ => {
+                return Err(invalid("the URL must begin with postgresql://, mysql://, mariadb:// or their jdbc: forms"));
+            }
         };
         let dialect = database.dialect();
         let default_schema = database.query(&format!("SELECT {}", dialect.default_schema)).await?.concat().concat();
@@ -72,7 +74,8 @@ impl Store {
             filter: source.filter.clone(),
             ours: connector.unwrap_or_else(|| "1 = 1".to_owned()),
         };
-        let given = store.table_name(params.typed("table", "a table's name", is_name)?.as_deref().unwrap_or(DEFAULT_TABLE));
+        let given =
+            store.table_name(params.typed("table", "a table's name", is_name)?.as_deref().unwrap_or(DEFAULT_TABLE));
         store.name = store.find_table(&given).await?.ok_or_else(|| {
             Error::new(Code::UNDEFINED_TABLE, format!("the event table {given} does not exist")).with_hint(
                 "Create it with sql/event-table-postgres.sql or sql/event-table-mysql.sql, or name yours with table=.",
@@ -99,9 +102,10 @@ impl Store {
         })?;
         let is_indexed = self.tables_like(self.dialect.tables_with_status_index, &name).await?.contains(&name);
         Ok((!is_indexed).then(|| {
-            Error::new(Code::WARNING, format!("each poll will read all of {name}, which has no index for it")).with_hint(
-                format!("CREATE INDEX events_due ON {table} (event_status, event_priority, event_time, event_id)"),
-            )
+            Error::new(Code::WARNING, format!("each poll will read all of {name}, which has no index for it"))
+                .with_hint(format!(
+                    "CREATE INDEX events_due ON {table} (event_status, event_priority, event_time, event_id)"
+                ))
         }))
     }
 
@@ -223,7 +227,8 @@ impl Store {
     /// The id and the comment of one event with this status.
     pub async fn example(&mut self, status: i8) -> Result<Option<Vec<String>>> {
         let Store { table, ours, .. } = self;
-        let sql = format!("SELECT event_id, event_comment FROM {table} WHERE event_status = {status} AND {ours} LIMIT 1");
+        let sql =
+            format!("SELECT event_id, event_comment FROM {table} WHERE event_status = {status} AND {ours} LIMIT 1");
         Ok(self.database.query(&sql).await?.pop())
     }
 
