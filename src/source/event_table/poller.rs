@@ -97,7 +97,7 @@ impl<'a> Poller<'a> {
             self.store.set_aside(ids, *status, reason).await?;
         }
         if !changes.blocks.is_empty() {
-            self.define_tables(source, &changes).await?;
+            Box::pin(self.define_tables(source, &changes)).await?;
             self.run.admit(&source.listeners, changes.blocks.iter().map(|block| block.encoded().len()).sum()).await;
             self.journal(position, xid.clone().into(), changes.blocks).await?;
             self.store.delete(&changes.delivered).await?;
