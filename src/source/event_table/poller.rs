@@ -84,14 +84,13 @@ impl<'a> Poller<'a> {
             if !self.store.stamp(&ids, &xid).await? {
                 return Ok(false);
             }
-            self.run.update_status(|status| drop(status.pending_transactions.insert(xid.clone(), ids.len() as u64)));
+            self.run.update_status(|status| _ = status.pending_transactions.insert(xid.clone(), ids.len() as u64));
         }
         let state = self.run.cluster.state();
         let (catalog, position) = (state.catalog(), state.source_progress(self.run.id).position);
         let listeners = || source.listeners.iter().filter_map(|name| catalog.listeners.get(name));
         let is_subscribed = |table: &TableName| listeners().any(|listener| listener.options.filter.accepts(table));
-        let changes =
-            changes::read(&mut self.store, &source.name, records, position + 1, is_subscribed).await?;
+        let changes = changes::read(&mut self.store, &source.name, records, position + 1, is_subscribed).await?;
         // Before the journal has the XID, since recovery would then take these for delivered.
         for ((status, reason), ids) in &changes.set_aside {
             self.store.set_aside(ids, *status, reason).await?;
@@ -102,7 +101,7 @@ impl<'a> Poller<'a> {
             self.journal(position, xid.clone().into(), changes.blocks).await?;
             self.store.delete(&changes.delivered).await?;
         }
-        self.run.update_status(|status| drop(status.pending_transactions.remove(&xid)));
+        self.run.update_status(|status| _ = status.pending_transactions.remove(&xid));
         Ok(true)
     }
 
@@ -153,7 +152,7 @@ impl<'a> Poller<'a> {
                 self.store.reset(ids, xid).await?;
                 tracing::info!("source {}: the {} events of {xid} will be polled again", self.run.name, ids.len());
             }
-            self.run.update_status(|status| drop(status.pending_transactions.remove(xid)));
+            self.run.update_status(|status| _ = status.pending_transactions.remove(xid));
         }
         Ok(())
     }

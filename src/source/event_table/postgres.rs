@@ -10,8 +10,8 @@ use crate::connect::Params;
 use crate::connect::postgres::{Endpoint, quote_identifier, quote_table};
 use crate::error::Result;
 use crate::event::{Cell, RowBuilder, Schema, TableName};
-use crate::sql::Name;
 use crate::source::postgres::describe;
+use crate::sql::Name;
 
 /// An event table's statistics are always out of date, and would have each poll sort the whole
 /// backlog. A deletion that a crash undoes would deliver its events again, so commits are flushed.

@@ -58,7 +58,9 @@ impl Store {
             url if connect::mysql::Endpoint::accepts(url) => Box::new(MySql::connect(&params).await?),
             url if connect::postgres::Endpoint::accepts(url) => Box::new(Postgres::connect(&params).await?),
             _ => {
-                return Err(invalid("the URL must begin with postgresql://, mysql://, mariadb:// or their jdbc: forms"));
+                return Err(invalid(
+                    "the URL must begin with postgresql://, mysql://, mariadb:// or their jdbc: forms",
+                ));
             }
         };
         let dialect = database.dialect();
