@@ -9,15 +9,20 @@ mod runner;
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 pub use runner::{Run, run};
+use tokio::time::timeout;
 use tokio_postgres::Client;
+use tokio_util::sync::CancellationToken;
 
 use crate::catalog::{Catalog, SourceDefinition, SourceKind};
 use crate::cluster::Cluster;
 use crate::error::{Code, Error, Result};
 use crate::sql::Name;
+
+const SETTLING_TIME: Duration = Duration::from_secs(10);
 
 /// For the client: a notice if its code is 00000, and otherwise a warning.
 pub type Notices = Vec<Error>;
@@ -26,15 +31,16 @@ pub type Notices = Vec<Error>;
 #[async_trait]
 trait Kind: Sync {
     /// Checks a definition against its database and readies what it needs there, before it is
-    /// journaled. `earlier` is the definition that it replaces. On failure nothing is left behind.
+    /// journaled. `earlier` is the definition that it replaces. A new source keeps the tables that it
+    /// is given here, and their schemas; if it fails or is cancelled, [`Kind::remove`] follows.
     async fn prepare(
         &self,
-        catalog: &Catalog,
+        catalog: &mut Catalog,
         earlier: Option<&SourceDefinition>,
         source: &mut SourceDefinition,
     ) -> Result<Notices>;
 
-    /// Removes what `prepare` made.
+    /// Removes what `prepare` made. Its error is shown as a warning.
     async fn remove(&self, _catalog: &Catalog, _source: &SourceDefinition) -> Result<()> {
         Ok(())
     }
@@ -57,27 +63,121 @@ fn kind_of(source: &SourceDefinition) -> &'static dyn Kind {
 }
 
 /// Makes a source; its `id` and `tables` are filled in here. 42710 if the name is taken.
-pub async fn create(_cluster: &Arc<Cluster>, _source: SourceDefinition) -> Result<Notices> {
-    todo!()
+pub async fn create(cluster: &Arc<Cluster>, mut source: SourceDefinition) -> Result<Notices> {
+    let (cluster, cancel) = (cluster.clone(), CancellationToken::new());
+    let _cancel_on_drop = cancel.clone().drop_guard();
+    finish(async move {
+        source.id = cluster.define(|catalog| check_new(catalog, &source).map(|()| catalog.new_id())).await?;
+        let outcome = prepare_and_define(&cluster, &mut source, cancel).await;
+        // A source that may have been journaled keeps what it needs.
+        if outcome.as_ref().is_err_and(|error| error.code != Code::OUTCOME_UNKNOWN)
+            && let Err(error) = kind_of(&source).remove(&cluster.state().catalog(), &source).await
+        {
+            tracing::warn!("source {} was not created, and could not be cleared away: {error}", source.name);
+        }
+        outcome
+    })
+    .await
+}
+
+async fn prepare_and_define(
+    cluster: &Cluster,
+    source: &mut SourceDefinition,
+    cancel: CancellationToken,
+) -> Result<Notices> {
+    let mut scratch = Catalog::clone(&cluster.state().catalog());
+    let prepared = cancel.run_until_cancelled(kind_of(source).prepare(&mut scratch, None, source)).await;
+    let notices = prepared.ok_or_else(|| Error::new(Code::CANCELED, "CREATE SOURCE was cancelled"))??;
+    let define = |catalog: &mut Catalog| {
+        check_new(catalog, source)?;
+        for table in source.tables.values() {
+            catalog.schemas.insert(table.schema, scratch.schemas[&table.schema].clone());
+        }
+        catalog.sources.insert(source.name.clone(), Arc::new(source.clone()));
+        Ok(())
+    };
+    cluster.define(define).await?;
+    Ok(notices)
+}
+
+fn check_new(catalog: &Catalog, source: &SourceDefinition) -> Result<()> {
+    if catalog.sources.contains_key(&source.name) {
+        return Err(Error::new(Code::DUPLICATE_OBJECT, format!("source \"{}\" already exists", source.name))
+            .with_hint("Change it with ALTER SOURCE, or write CREATE SOURCE IF NOT EXISTS."));
+    }
+    check_listeners(catalog, source)
+}
+
+fn check_listeners(catalog: &Catalog, source: &SourceDefinition) -> Result<()> {
+    source.listeners.iter().try_for_each(|listener| catalog.listener(listener).map(|_| ()))
 }
 
 /// Changes a source's parameters, filter, options, listeners or groups while it runs.
 pub async fn alter(
-    _cluster: &Arc<Cluster>,
-    _name: &Name,
-    _edit: impl Fn(&mut SourceDefinition) -> Result<()> + Send + Sync,
+    cluster: &Arc<Cluster>,
+    name: &Name,
+    edit: impl Fn(&mut SourceDefinition) -> Result<()> + Send + Sync,
 ) -> Result<Notices> {
-    todo!()
+    let mut scratch = Catalog::clone(&cluster.state().catalog());
+    let earlier = scratch.source(name)?.clone();
+    let mut altered = SourceDefinition::clone(&earlier);
+    edit(&mut altered)?;
+    let restarts = altered.settings() != earlier.settings();
+    let mut notices = Notices::new();
+    if restarts {
+        notices = kind_of(&earlier).prepare(&mut scratch, Some(&earlier), &mut altered).await?;
+    }
+    let define = |catalog: &mut Catalog| {
+        edit(catalog.source_mut(name)?)?;
+        check_listeners(catalog, catalog.source(name)?)
+    };
+    cluster.define(define).await?;
+    if restarts {
+        notices.extend(settle(cluster, name).await);
+    }
+    Ok(notices)
 }
 
 /// Drops a source, and what it made in its database.
-pub async fn drop(_cluster: &Arc<Cluster>, _name: &Name) -> Result<Notices> {
-    todo!()
+pub async fn drop(cluster: &Arc<Cluster>, name: &Name) -> Result<Notices> {
+    let (cluster, name) = (cluster.clone(), name.clone());
+    finish(async move {
+        let take_out = |catalog: &mut Catalog| {
+            let source = catalog.source(&name)?.clone();
+            catalog.sources.remove(&name);
+            Ok(source)
+        };
+        let source = cluster.define(take_out).await?;
+        let Err(error) = kind_of(&source).remove(&cluster.state().catalog(), &source).await else {
+            return Ok(Notices::new());
+        };
+        tracing::warn!("source {name} was dropped, but {error}");
+        Ok(vec![error])
+    })
+    .await
 }
 
 /// Starts a source afresh after a gap, and has its tables copied again.
-pub async fn resync(_cluster: &Arc<Cluster>, _name: &Name) -> Result<Notices> {
-    Err(Error::new(Code::NOT_SUPPORTED, "not yet"))
+pub async fn resync(cluster: &Arc<Cluster>, name: &Name) -> Result<Notices> {
+    let source = cluster.state().catalog().source(name)?.clone();
+    if !matches!(source.kind, SourceKind::Postgres(_)) {
+        return Err(Error::new(Code::WRONG_OBJECT_TYPE, format!("source \"{name}\" has no slot to resynchronise"))
+            .with_hint("An event table keeps its events until they are captured."));
+    }
+    postgres::resync(cluster, &source).await?;
+    Ok(settle(cluster, name).await.into_iter().collect())
+}
+
+/// Gives a changed source a moment to take the change up, so that it holds for the next statement.
+async fn settle(cluster: &Cluster, name: &Name) -> Option<Error> {
+    let is_settled = matches!(timeout(SETTLING_TIME, wait_until_captured(cluster, name)).await, Ok(Ok(())));
+    let notice = Error::new(Code::NOTICE, format!("source \"{name}\" has yet to catch up with this change"));
+    (!is_settled).then(|| notice.with_hint("SELECT * FROM SYS.SOURCES shows its state and its lag."))
+}
+
+/// Runs `work` to its end even if the caller goes away, so that nothing is left half made.
+async fn finish(work: impl Future<Output = Result<Notices>> + Send + 'static) -> Result<Notices> {
+    tokio::spawn(work).await.map_err(|cause| Error::new(Code::SHUTTING_DOWN, cause.to_string()))?
 }
 
 /// Returns once all that is committed at the source now is in this member's journal.

@@ -10,3 +10,10 @@ use crate::sql::Name;
 pub async fn describe(_client: &Client, _source: &Name, _table: &TableName) -> Result<Option<Schema>> {
     todo!()
 }
+
+pub(super) async fn resync(
+    _cluster: &crate::cluster::Cluster,
+    _source: &crate::catalog::SourceDefinition,
+) -> Result<()> {
+    todo!()
+}
