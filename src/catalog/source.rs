@@ -1,13 +1,14 @@
 //! What `CREATE SOURCE` defines, and what the source has found since.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
 use super::Id;
-use crate::event::{SchemaId, TableName};
-use crate::sql::{Name, Patterns, TableFilter};
+use crate::event::{Column, SchemaId, TableName};
+use crate::sql::{Name, Pattern, Patterns, TableFilter};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SourceDefinition {
@@ -21,19 +22,23 @@ pub struct SourceDefinition {
     pub groups: BTreeSet<Name>,
     /// The tables that are captured now.
     pub tables: OrdMap<TableName, SourceTable>,
+    /// Tables that were captured once, whose rows the targets may still have.
+    pub former_tables: OrdSet<TableName>,
+    /// Empty for an event table.
+    pub slot: Slot,
 }
 
 impl SourceDefinition {
     /// A source that has no id yet, and takes every table for no listener.
     pub fn new(name: Name, init_params: String, kind: SourceKind) -> SourceDefinition {
-        let (filter, listeners, groups, tables) = Default::default();
-        SourceDefinition { id: 0, name, init_params, filter, kind, listeners, groups, tables }
+        let (filter, listeners, groups, tables, former_tables, slot) = Default::default();
+        SourceDefinition { id: 0, name, init_params, filter, kind, listeners, groups, tables, former_tables, slot }
     }
 
     /// Only what decides how the source reads its database.
     pub fn settings(&self) -> SourceDefinition {
         let bare = SourceDefinition::new(self.name.clone(), self.init_params.clone(), self.kind.clone());
-        SourceDefinition { id: self.id, filter: self.filter.clone(), ..bare }
+        SourceDefinition { id: self.id, filter: self.filter.clone(), slot: self.slot.clone(), ..bare }
     }
 }
 
@@ -78,10 +83,97 @@ pub struct SourceTable {
     pub schema: SchemaId,
     /// Whether a listener that begins to get this table is owed its existing rows.
     pub snapshot: bool,
+    /// Empty for an event table.
+    pub relation: Arc<Relation>,
 }
 
 impl SourceTable {
     pub fn new(schema: SchemaId, snapshot: bool) -> SourceTable {
-        SourceTable { schema, snapshot }
+        SourceTable { schema, snapshot, relation: Arc::default() }
     }
+}
+
+/// Where a source reads PostgreSQL's WAL.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Slot {
+    pub name: String,
+    /// The user's own slot, which outlives the source.
+    pub adopted: bool,
+    /// The user's own publication. Without one the source keeps two of its own.
+    pub publication: Option<String>,
+    /// The identifiers of the server's cluster and of the database.
+    pub system: String,
+    /// The LSN at which capture began.
+    pub start: u64,
+    /// Counts the times that the slot was made. Positions of different generations do not compare.
+    pub generation: u32,
+}
+
+/// What is known of a PostgreSQL table: enough to tell, next time, what has happened to it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Relation {
+    pub oid: u32,
+    pub former_names: Vec<TableName>,
+    /// In the order of their numbers, with those that were dropped.
+    pub attributes: Vec<Attribute>,
+    /// The numbers of the key's attributes.
+    pub key: Vec<i16>,
+    pub full_identity: bool,
+    pub partitioned: bool,
+    pub insert_only: bool,
+    /// The OID of its entry in the publication, or 0.
+    pub membership: u32,
+    /// By OID: the table itself, and its partitions at every level.
+    pub storage: BTreeMap<u32, Storage>,
+    /// The LSN of the marker at which its last change is announced.
+    pub changed_at: u64,
+    /// It is captured only up to that marker.
+    pub leaving: bool,
+    /// A copy that is yet to be asked for.
+    pub owed: Option<Recopy>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Attribute {
+    pub number: i16,
+    pub column: Column,
+    /// The type and modifier as declared, with domains unresolved.
+    pub declared: (u32, i32),
+    /// The transaction that last wrote its catalog row.
+    pub version: u32,
+    /// The labels of an enum, or the fields of a composite: values read differently if one goes.
+    pub labels: BTreeSet<String>,
+    pub generated: bool,
+    /// Holds through renames, for as long as the pattern is given.
+    pub excluded_by: Option<Pattern>,
+    pub dropped: bool,
+}
+
+impl Attribute {
+    pub fn is_withheld(&self) -> bool {
+        self.generated || self.excluded_by.is_some()
+    }
+
+    pub fn is_sent(&self) -> bool {
+        !self.dropped && !self.is_withheld()
+    }
+
+    pub fn was_ever_called(&self, name: &str) -> bool {
+        self.column.name == name || self.column.former_names.iter().any(|former| former == name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Storage {
+    /// Changes when the rows are rewritten or truncated. 0 for a table that has partitions.
+    pub file: u32,
+    /// The transaction that made it a partition, or 0.
+    pub attached_by: u32,
+}
+
+/// How a table is copied again. The later includes the earlier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Recopy {
+    Upsert,
+    Replace,
 }

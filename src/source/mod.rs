@@ -57,7 +57,7 @@ trait Kind: Sync {
 
 fn kind_of(source: &SourceDefinition) -> &'static dyn Kind {
     match source.kind {
-        SourceKind::Postgres(_) => todo!(),
+        SourceKind::Postgres(_) => &postgres::Postgres,
         SourceKind::EventTable(_) => &event_table::EventTable,
     }
 }

@@ -83,7 +83,7 @@ impl Run {
     pub async fn admit(&self, listeners: impl IntoIterator<Item = &Name> + Clone, bytes: usize) {
         let mut waited = false;
         while let Err(full) = self.cluster.state().admit(listeners.clone(), bytes as u64) {
-            self.set_health(Health::Retrying, Some(full));
+            self.troubled(full);
             waited = true;
             tokio::time::sleep(ADMISSION_PERIOD).await;
         }
@@ -102,6 +102,14 @@ impl Run {
         self.set_health(Health::Working, None);
     }
 
+    /// Shows trouble until the next call of [`Run::working`].
+    pub fn troubled(&self, error: Error) {
+        if self.status.lock().last_error.as_ref() != Some(&error) {
+            tracing::warn!("source {}: {error}", self.name);
+        }
+        self.set_health(health_after(&error), Some(error));
+    }
+
     pub fn alarm(&self, kind: &'static str) -> Alarm {
         Alarm::new(format!("source {}", self.name), kind)
     }
@@ -118,11 +126,8 @@ impl Run {
             if started.elapsed() >= PATIENCE {
                 backoff.reset();
             }
-            if self.status.lock().last_error.as_ref() != Some(&error) {
-                tracing::warn!("source {} was interrupted: {error}", self.name);
-            }
             self.update_status(|status| status.copies.clear());
-            self.set_health(health_after(&error), Some(error));
+            self.troubled(error);
             tokio::time::sleep(backoff.next_pause()).await;
         }
     }

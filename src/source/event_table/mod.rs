@@ -51,7 +51,7 @@ fn options(source: &SourceDefinition) -> &EventTableOptions {
 impl Kind for EventTable {
     async fn prepare(
         &self,
-        catalog: &Catalog,
+        catalog: &mut Catalog,
         earlier: Option<&SourceDefinition>,
         source: &mut SourceDefinition,
     ) -> Result<Notices> {

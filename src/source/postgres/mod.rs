@@ -1,19 +1,153 @@
 //! Capture from PostgreSQL's write-ahead log.
+//!
+//! Three things run side by side: [`stream`] reads the slot into the journal, [`tracker`] follows
+//! the catalog, which the WAL says too little about, and [`copies`] brings existing rows. They meet
+//! at [`marker`]s. A position is confirmed to the server only once it is in the journal.
 
+mod columns;
+mod connection;
+mod copies;
+mod copy;
+mod copy_text;
+mod cursor;
+mod history;
+mod marker;
+mod outbox;
+mod pgoutput;
+mod publication;
+mod retention;
+mod setup;
+mod shape;
+mod slot;
+mod stream;
+mod survey;
+mod tracker;
+
+use std::convert::Infallible;
+
+use async_trait::async_trait;
+pub use columns::describe;
+pub(super) use setup::resync;
 use tokio_postgres::Client;
 
+use self::connection::Connection;
+use self::marker::Note;
+use self::stream::Stream;
+use self::tracker::Tracker;
+use super::{Kind, Notices, Run};
+use crate::catalog::{Catalog, PostgresOptions, SourceDefinition, SourceKind};
+use crate::cluster::Cluster;
+use crate::connect::postgres::{Endpoint, quote_identifier};
+use crate::connect::{Keys, Params};
 use crate::error::Result;
-use crate::event::{Schema, TableName};
-use crate::sql::Name;
+use crate::event::Block;
+use crate::state::{Part, SourceStep};
 
-/// A table or view as the source `source` finds it now, with every column. `None` if there is none.
-pub async fn describe(_client: &Client, _source: &Name, _table: &TableName) -> Result<Option<Schema>> {
-    todo!()
+const KEYS: Keys =
+    Keys { urls: &["url"], shown: &["user", "slot", "publication"], hidden: &["password", "secret"], ..Keys::NONE };
+
+/// A marker must be flushed when its statement returns, but need not wait for a standby. The lock
+/// timeout outlasts `deadlock_timeout`, after which an autovacuum gives way.
+const SESSION: &str = "SET search_path = pg_catalog; SET synchronous_commit = local; SET lock_timeout = '1500ms';
+    SET default_transaction_read_only = off; SET default_transaction_isolation = 'read committed'; SET jit = off";
+
+pub(super) struct Postgres;
+
+#[async_trait]
+impl Kind for Postgres {
+    async fn prepare(
+        &self,
+        catalog: &mut Catalog,
+        earlier: Option<&SourceDefinition>,
+        source: &mut SourceDefinition,
+    ) -> Result<Notices> {
+        match earlier {
+            Some(earlier) => setup::alter(catalog, earlier, source).await,
+            None => setup::create(catalog, source).await,
+        }
+    }
+
+    async fn remove(&self, catalog: &Catalog, source: &SourceDefinition) -> Result<()> {
+        setup::remove(catalog, source).await
+    }
+
+    async fn capture(&self, run: &Run) -> Result<Infallible> {
+        let (state, source) = (run.cluster.state(), run.definition()?);
+        let endpoint = endpoint(&state.catalog(), &source)?;
+        let (client, mut connection) = tokio::try_join!(open_session(&endpoint), Connection::open(&endpoint))?;
+        slot::check(&client, &run.cluster, &source).await?;
+        let (position, earlier) = marker::standing(state, &source);
+        let timeline = slot::check_history(&mut connection, position, earlier).await?;
+        let note = Note { generation: source.slot.generation, timeline, marker: earlier.map_or(0, |note| note.marker) };
+        if earlier != Some(note) {
+            let (from, changes) = (state.source_progress(run.id).position, Block::default());
+            run.propose(SourceStep::Capture { from, to: position, note: note.encode(), part: Part::WHOLE, changes })
+                .await?;
+        }
+
+        let tracker = Tracker::start(run, client).await?;
+        slot::evict_earlier_run(&tracker.client, &source.slot.name).await?;
+        let stream = Stream::start(connection, &source.slot, position).await?;
+        // Only now is the slot ours, and PostgreSQL would pass over a gap without a word.
+        slot::check(&tracker.client, &run.cluster, &source).await?;
+        run.working();
+        tokio::select! {
+            failure = stream.run(run, &tracker, position, note) => failure,
+            failure = tracker.keep_watch() => failure,
+            failure = copies::keep_copying(run, &endpoint, &tracker) => failure,
+        }
+    }
+
+    async fn wait_until_captured(&self, cluster: &Cluster, source: &SourceDefinition) -> Result<()> {
+        let client = open_session(&endpoint(&cluster.state().catalog(), source)?).await?;
+        slot::check(&client, cluster, source).await?;
+        marker::round_trip(&client, cluster, source).await
+    }
+
+    async fn connect(&self, catalog: &Catalog, source: &SourceDefinition) -> Result<Client> {
+        endpoint(catalog, source)?.connect().await
+    }
+
+    fn redact(&self, init_params: &str) -> String {
+        KEYS.redact(init_params)
+    }
 }
 
-pub(super) async fn resync(
-    _cluster: &crate::cluster::Cluster,
-    _source: &crate::catalog::SourceDefinition,
-) -> Result<()> {
-    todo!()
+fn options(source: &SourceDefinition) -> &PostgresOptions {
+    match &source.kind {
+        SourceKind::Postgres(options) => options,
+        SourceKind::EventTable(_) => unreachable!("only sources of this kind come here"),
+    }
+}
+
+fn takes_snapshots(source: &SourceDefinition) -> bool {
+    options(source).snapshot.unwrap_or(!source.slot.adopted)
+}
+
+fn params(catalog: &Catalog, source: &SourceDefinition) -> Result<Params> {
+    Params::parse(&source.init_params, &KEYS, &catalog.identity.secret_key)
+}
+
+fn endpoint(catalog: &Catalog, source: &SourceDefinition) -> Result<Endpoint> {
+    Endpoint::new(&params(catalog, source)?, &format!("aftercommit source {}", source.name))
+}
+
+/// A connection for the catalog, the publications, the slot and markers.
+async fn open_session(endpoint: &Endpoint) -> Result<Client> {
+    let client = endpoint.connect().await?;
+    client.batch_execute(SESSION).await?;
+    Ok(client)
+}
+
+/// The major release.
+async fn server_version(client: &Client) -> Result<i32> {
+    Ok(client.query_typed_one("SELECT current_setting('server_version_num')::int / 10000", &[]).await?.get(0))
+}
+
+fn replication_remedy(endpoint: &Endpoint) -> String {
+    format!("Run ALTER ROLE {} REPLICATION at the source.", quote_identifier(endpoint.user()))
+}
+
+fn resync_remedy() -> &'static str {
+    "CALL SYS.RESYNC_SOURCE('<source>') starts afresh and copies the tables again."
 }

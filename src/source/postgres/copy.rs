@@ -1,0 +1,361 @@
+//! Copies tables from one snapshot, at the pace of the listeners that want them.
+//!
+//! A temporary slot gives the snapshot an exact place in the WAL. The tables are then locked against
+//! DDL and found to be as they were before it, so the rows have the columns that the stream has.
+//! The application never waits long for those locks: the copy gives way, and starts again later.
+
+use std::collections::{BTreeSet, HashSet};
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
+use tokio_postgres::Client;
+use tokio_postgres::types::Type;
+
+use super::connection::Connection;
+use super::copy_text::LineDecoder;
+use super::cursor::malformed;
+use super::outbox::InFlight;
+use super::slot::parse_lsn;
+use super::tracker::Tracker;
+use super::{marker, open_session};
+use crate::catalog::{Id, SourceTable};
+use crate::connect::postgres::{Endpoint, quote_identifier, quote_table};
+use crate::error::{Code, Error, Result};
+use crate::event::{BlockBuilder, Change, Header, Op, Schema, TableName, now};
+use crate::source::Run;
+use crate::state::{CopyProgress, Part, SourceStep};
+
+/// How far a copy runs ahead of a listener's target.
+pub const WINDOW_BYTES: u64 = 16 << 20;
+/// The server's lock table is shared, and holds a few thousand by default.
+const MAX_TABLES: usize = 500;
+const PACING_PERIOD: Duration = Duration::from_millis(5);
+/// How long a listener that takes nothing may hold up the others. It is then copied for by itself.
+const SHARED_PATIENCE: Duration = Duration::from_secs(5);
+/// How long it may hold a snapshot open, which keeps the source from vacuuming.
+const PATIENCE: Duration = Duration::from_secs(300);
+const GUARD_PERIOD: Duration = Duration::from_millis(250);
+const LOG_PERIOD: Duration = Duration::from_secs(10);
+
+const BLOCKED_TABLE: &str = "
+    SELECT relation::regclass::text FROM pg_locks
+    WHERE NOT granted AND locktype = 'relation' AND $1 = ANY(pg_blocking_pids(pid)) LIMIT 1";
+
+pub struct Job<'a> {
+    pub run: &'a Run,
+    pub endpoint: &'a Endpoint,
+    pub tracker: &'a Tracker<'a>,
+    pub tables: BTreeSet<TableName>,
+    pub listeners: Vec<Id>,
+}
+
+struct Table {
+    known: SourceTable,
+    schema: Schema,
+    estimated_rows: u64,
+}
+
+impl Table {
+    fn select(&self) -> String {
+        let only = if self.known.relation.partitioned { "" } else { "ONLY " };
+        format!("SELECT {} FROM {only}{}", self.column_list(), quote_table(&self.schema.table))
+    }
+
+    fn copy_command(&self) -> String {
+        match self.known.relation.partitioned || self.schema.columns.is_empty() {
+            true => format!("COPY ({}) TO STDOUT", self.select()),
+            false => format!("COPY {} ({}) TO STDOUT", quote_table(&self.schema.table), self.column_list()),
+        }
+    }
+
+    fn column_list(&self) -> String {
+        self.schema.columns.iter().map(|column| quote_identifier(&column.name)).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl Job<'_> {
+    /// Returns early, without error, if the work is no longer wanted as it was.
+    pub async fn run(self) -> Result<()> {
+        let (client, mut connection) = tokio::try_join!(open_session(self.endpoint), Connection::open(self.endpoint))?;
+        let pid = connection.query("SELECT pg_catalog.pg_backend_pid()").await?;
+        let pid = pid.first().and_then(|text| text.parse().ok()).ok_or_else(malformed)?;
+        let outcome = tokio::select! {
+            outcome = self.copy(&client, &mut connection) => outcome,
+            Err(error) = give_way(&client, pid) => Err(error),
+        };
+        self.run.update_status(|status| status.copies.retain(|table, _| !self.tables.contains(table)));
+        outcome
+    }
+
+    async fn copy(&self, client: &Client, connection: &mut Connection) -> Result<()> {
+        let begun = tokio::select! {
+            biased;
+            () = self.until_unwanted() => None,
+            begun = self.begin(client, connection) => begun?,
+        };
+        let Some((tables, snapshot)) = begun else { return Ok(()) };
+        let mut pacer = Pacer { run: self.run, takers: self.listeners.iter().map(|&id| (id, 0)).collect() };
+        for table in tables {
+            let copied = copy_rows(self.run, connection, &table, snapshot, &mut pacer).await;
+            copied.map_err(|error| error.context(format!("cannot copy {}", table.schema.table)))?;
+            if pacer.takers.is_empty() {
+                break;
+            }
+            connection.query("ROLLBACK TO table_lock; RELEASE table_lock").await?;
+        }
+        Ok(())
+    }
+
+    /// A listener that lets go of a table, even for a moment, no longer holds its changes back.
+    async fn until_unwanted(&self) {
+        let mut catalogs = self.run.cluster.state().watch_catalog();
+        loop {
+            catalogs.borrow_and_update();
+            let wanted = self.run.cluster.state().wanted_copies(self.run.id);
+            let wanted =
+                wanted.iter().filter(|it| self.listeners.contains(&it.listener) && self.tables.contains(&it.table));
+            if wanted.count() < self.listeners.len() * self.tables.len() || catalogs.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Returns the tables in the order to copy them, and the snapshot's LSN. `None` if one was altered.
+    async fn begin(&self, client: &Client, connection: &mut Connection) -> Result<Option<(Vec<Table>, u64)>> {
+        let references = self.tracker.latest.lock().await.references.clone();
+        let (source, catalog) = (self.run.definition()?, self.run.cluster.state().catalog());
+        let mut tables = Vec::new();
+        for name in parents_first(&self.tables, &references).into_iter().take(MAX_TABLES) {
+            let Some(known) = source.tables.get(name).filter(|known| !known.relation.leaving) else { return Ok(None) };
+            tables.push(Table {
+                known: known.clone(),
+                schema: Schema::clone(&catalog.schemas[&known.schema]),
+                estimated_rows: 0,
+            });
+        }
+        // What is held under the old name of a renamed table must not come after its rows.
+        let leaving = source.tables.iter().filter(|(_, table)| table.relation.leaving).map(|(name, _)| name.clone());
+        let group = with_relatives(self.tables.iter().cloned().chain(leaving).collect(), &references);
+        for &listener in &self.listeners {
+            self.run.propose(SourceStep::Hold { listener, group: group.clone() }).await?;
+        }
+
+        let snapshot = take_snapshot(connection).await?;
+        let locked = lock(connection, &mut tables).await;
+        if locked.as_ref().is_err_and(|error| !error.code.as_str().starts_with("42")) {
+            return locked.map(|()| None);
+        }
+        // A table or column that is missing, or any other change, shows in the survey that this brings about.
+        marker::round_trip(client, &self.run.cluster, &source).await?;
+        let _no_survey_meanwhile = self.tracker.latest.lock().await;
+        let source = self.run.definition()?;
+        let version = |table: &SourceTable| (table.schema, table.relation.changed_at);
+        if tables.iter().any(|table| source.tables.get(&table.schema.table).map(version) != Some(version(&table.known)))
+        {
+            return Ok(None);
+        }
+        locked?;
+        for &listener in &self.listeners {
+            let tables = tables.iter().map(|table| table.schema.table.clone()).collect();
+            self.run.propose(SourceStep::BeginCopy { listener, tables, snapshot, timestamp: now() }).await?;
+        }
+        Ok(Some((tables, snapshot)))
+    }
+}
+
+/// Begins a transaction that sees just what committed before the LSN that is returned.
+async fn take_snapshot(connection: &mut Connection) -> Result<u64> {
+    let slot = format!("aftercommit_copy_{:016x}", rand::random::<u64>());
+    connection.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+    let created =
+        connection.query(&format!("CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT")).await;
+    let snapshot = parse_lsn(created.map_err(|error| error.context("cannot take a snapshot"))?.get(1))?;
+    connection.query(&format!("DROP_REPLICATION_SLOT {slot}")).await?;
+    Ok(snapshot)
+}
+
+/// Planning a read locks the table and its partitions, checks privileges and estimates the rows.
+/// Each lock is taken in a savepoint, the first table's innermost, so that it can go when the table is done.
+async fn lock(connection: &mut Connection, tables: &mut [Table]) -> Result<()> {
+    // Waiting for one lock while holding another could deadlock the application.
+    connection.query("SET LOCAL lock_timeout = '10ms'").await?;
+    for table in tables.iter_mut().rev() {
+        let plan = connection.query(&format!("SAVEPOINT table_lock; EXPLAIN {}", table.select())).await;
+        let plan = plan.map_err(|error| error.context(format!("cannot copy {}", table.schema.table)))?;
+        let estimate = plan.first().and_then(|line| line.rsplit_once(" rows=")?.1.split(' ').next()?.parse().ok());
+        table.estimated_rows = estimate.unwrap_or(0);
+    }
+    Ok(())
+}
+
+/// Fails once a statement waits for a lock of the copy, since the application's writes would queue behind it.
+async fn give_way(client: &Client, pid: i32) -> Result<Infallible> {
+    loop {
+        sleep(GUARD_PERIOD).await;
+        if let Some(row) = client.query_typed_opt(BLOCKED_TABLE, &[(&pid, Type::INT4)]).await? {
+            let message = format!("a copy gave way to a statement that needed to lock {}", row.get::<_, &str>(0));
+            return Err(Error::new(Code::OBJECT_IN_USE, message).with_hint("It starts again by itself."));
+        }
+    }
+}
+
+async fn copy_rows(
+    run: &Run,
+    connection: &mut Connection,
+    table: &Table,
+    snapshot: u64,
+    pacer: &mut Pacer<'_>,
+) -> Result<()> {
+    let (name, is_keyed) = (&table.schema.table, !table.schema.key.is_empty());
+    let schema = table.known.schema;
+    let header =
+        Header { op: Op::Copy, schema, timestamp: now(), transaction: snapshot, upsert: true, ..Header::default() };
+    let mut meter = Meter::start(run, table);
+    let (mut block, mut lines, mut in_flight) = (BlockBuilder::default(), LineDecoder::default(), InFlight::default());
+    let (mut parts, mut is_finished) = (0, false);
+    connection.start_copy(&table.copy_command()).await?;
+    while !is_finished {
+        while !block.is_full() && !is_finished {
+            match connection.reader.buffered()? {
+                Some((b'd', line)) => {
+                    let after = Some(lines.decode(line, table.schema.columns.len())?);
+                    block.push(Change { header, before: None, after });
+                }
+                Some((tag, _)) => is_finished = tag == b'Z',
+                None => drop(connection.reader.fill().await?),
+            }
+        }
+        let rows = block.count();
+        if parts == 0 && rows == 0 {
+            block.push(Change { header: Header { op: Op::Reshape, ..header }, before: None, after: None });
+        }
+        let part = if is_keyed { Part::WHOLE } else { Part { number: parts, last: is_finished } };
+        if part.last {
+            block.end_transaction();
+        }
+        let listeners = pacer.wait_for_room(name, rows).await;
+        if listeners.is_empty() {
+            return Ok(());
+        }
+        let changes = block.finish();
+        let bytes = changes.encoded().len();
+        in_flight
+            .push(run.propose(SourceStep::CopyRows { listeners, table: name.clone(), part, changes }), bytes)
+            .await?;
+        parts += 1;
+        meter.count(rows);
+        tokio::task::yield_now().await;
+    }
+    // Rows that failed to reach the journal must not be followed by the end of their table.
+    in_flight.drain().await?;
+    let listeners = pacer.takers.iter().map(|&(id, _)| id).collect();
+    run.propose(SourceStep::EndTable { listeners, table: name.clone() }).await?;
+    meter.finish();
+    Ok(())
+}
+
+/// Holds a copy to the pace of its listeners, and lets go of those that cannot go on.
+struct Pacer<'a> {
+    run: &'a Run,
+    /// Each listener, with the count of events that it must have handled to earn a block beyond the window.
+    takers: Vec<(Id, u64)>,
+}
+
+impl Pacer<'_> {
+    /// Returns the listeners that still take part, once each has room for a block of `rows`.
+    async fn wait_for_room(&mut self, table: &TableName, rows: u64) -> Vec<Id> {
+        let (state, started) = (self.run.cluster.state(), Instant::now());
+        loop {
+            let (catalog, wanted) = (state.catalog(), state.wanted_copies(self.run.id));
+            let mut ready = Vec::new();
+            self.takers.retain(|&(id, due)| {
+                let listener = catalog.listeners.values().find(|listener| listener.id == id && listener.started);
+                let is_begun = wanted.iter().any(|copy| copy.listener == id && copy.table == *table && copy.begun);
+                let Some((listener, queue)) = listener.filter(|_| is_begun).zip(state.queue_summary(id)) else {
+                    return false;
+                };
+                // Held changes may fill the store, and only the end of the copy lets them out.
+                let is_starved = queue.deliverable_bytes < BlockBuilder::FULL as u64 && rows > 0;
+                let stores = (!is_starved).then_some(&listener.name);
+                // Where other tables keep the window full, the copy gets half of what the target takes.
+                let handled = queue.delivered + queue.conflated;
+                let has_room = queue.deliverable_bytes < WINDOW_BYTES || handled >= due;
+                if has_room && state.admit(stores, BlockBuilder::FULL as u64).is_ok() {
+                    ready.push((id, handled + 2 * rows));
+                }
+                true
+            });
+            let patience = if ready.is_empty() { PATIENCE } else { SHARED_PATIENCE };
+            if ready.len() == self.takers.len() || started.elapsed() >= patience {
+                self.takers = ready;
+                return self.takers.iter().map(|&(id, _)| id).collect();
+            }
+            sleep(PACING_PERIOD.max(started.elapsed() / 8).min(GUARD_PERIOD)).await;
+        }
+    }
+}
+
+/// Shows a table's progress in the status and the log.
+struct Meter<'a> {
+    run: &'a Run,
+    table: &'a Table,
+    rows: u64,
+    started: Instant,
+    logged: Instant,
+}
+
+impl<'a> Meter<'a> {
+    fn start(run: &'a Run, table: &'a Table) -> Meter<'a> {
+        tracing::info!("source {}: copying {}, about {} rows", run.name, table.schema.table, table.estimated_rows);
+        let mut meter = Meter { run, table, rows: 0, started: Instant::now(), logged: Instant::now() };
+        meter.count(0);
+        meter
+    }
+
+    fn count(&mut self, rows: u64) {
+        self.rows += rows;
+        let (name, rows, estimated_rows) =
+            (&self.table.schema.table, self.rows, self.table.estimated_rows.max(self.rows));
+        let share_left = (estimated_rows - rows) as f64 / rows as f64;
+        let seconds_left = (rows > 0).then(|| (self.started.elapsed().as_secs_f64() * share_left).ceil() as u64);
+        let progress = CopyProgress { rows, estimated_rows, seconds_left };
+        self.run.update_status(|status| _ = status.copies.insert(name.clone(), progress));
+        if let Some(seconds) = seconds_left.filter(|_| self.logged.elapsed() >= LOG_PERIOD) {
+            self.logged = Instant::now();
+            let percent = rows * 100 / estimated_rows;
+            tracing::info!("source {}: copying {name}: {rows} rows, {percent}%, about {seconds} s left", self.run.name);
+        }
+    }
+
+    fn finish(self) {
+        let (name, seconds) = (&self.table.schema.table, self.started.elapsed().as_secs_f64());
+        self.run.update_status(|status| _ = status.copies.remove(name));
+        tracing::info!("source {}: copied {name}: {} rows in {seconds:.1} s", self.run.name, self.rows);
+    }
+}
+
+/// Where references go round in a circle, the table that is reached first comes last.
+fn parents_first<'a>(tables: &'a BTreeSet<TableName>, references: &'a [(TableName, TableName)]) -> Vec<&'a TableName> {
+    let (mut ordered, mut seen) = (Vec::new(), HashSet::new());
+    let mut stack: Vec<(&TableName, bool)> = tables.iter().rev().map(|table| (table, false)).collect();
+    while let Some((table, has_parents)) = stack.pop() {
+        if has_parents {
+            ordered.extend(tables.get(table));
+        } else if seen.insert(table) {
+            stack.push((table, true));
+            stack.extend(references.iter().filter(|(child, _)| child == table).map(|(_, parent)| (parent, false)));
+        }
+    }
+    ordered
+}
+
+/// These tables, and all that foreign keys join them to.
+fn with_relatives(mut tables: BTreeSet<TableName>, references: &[(TableName, TableName)]) -> BTreeSet<TableName> {
+    while let Some((child, parent)) =
+        references.iter().find(|(child, parent)| tables.contains(child) != tables.contains(parent))
+    {
+        tables.extend([child.clone(), parent.clone()]);
+    }
+    tables
+}

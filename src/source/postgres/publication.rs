@@ -1,0 +1,186 @@
+//! The publications: two of the source's own, which list their tables by name, or the user's.
+//!
+//! PostgreSQL refuses updates and deletes on a published table without a replica identity, so a
+//! table is added only once it is known to have one, and is taken out as soon as it has none.
+
+use std::collections::{HashMap, HashSet};
+
+use tokio_postgres::Client;
+use tokio_postgres::types::Type;
+
+use super::survey::{Listed, Survey};
+use super::{resync_remedy, server_version};
+use crate::catalog::{Slot, SourceDefinition};
+use crate::connect::postgres::{Endpoint, quote_identifier, quote_table};
+use crate::error::{Code, Error, Result};
+
+/// Row filters, column lists, schemas and generated columns came in later releases: JSON has them or not.
+const PUBLICATIONS: &str = "
+    SELECT puballtables, pubviaroot, pubinsert AND pubupdate AND pubdelete AND pubtruncate,
+           to_regclass('pg_publication_namespace') IS NOT NULL
+    FROM pg_publication WHERE pubname = ANY($1)";
+
+const MEMBERS: &str = "
+    SELECT prrelid, member.oid, pubname = $1[2] IS TRUE,
+           coalesce(to_jsonb(member) ->> 'prqual', to_jsonb(member) ->> 'prattrs') IS NOT NULL
+    FROM pg_publication_rel member JOIN pg_publication publication ON publication.oid = prpubid
+    WHERE pubname = ANY($1)";
+
+const SCHEMAS: &str = "
+    SELECT pnnspid FROM pg_publication_namespace JOIN pg_publication publication ON publication.oid = pnpubid
+    WHERE pubname = ANY($1)";
+
+struct Member {
+    oid: u32,
+    insert_only: bool,
+    /// It has a row filter or a column list.
+    is_partial: bool,
+}
+
+/// What is published now.
+pub struct Publications {
+    adopted: Option<String>,
+    members: HashMap<u32, Member>,
+    schemas: HashSet<u32>,
+    all_tables: bool,
+    via_root: bool,
+    pub all_operations: bool,
+}
+
+/// The one for all changes, and then any for inserts only.
+pub fn names(slot: &Slot) -> Vec<String> {
+    match &slot.publication {
+        Some(adopted) => vec![adopted.clone()],
+        None => vec![slot.name.clone(), format!("{}_inserts", slot.name)],
+    }
+}
+
+impl Publications {
+    pub async fn read(client: &Client, slot: &Slot) -> Result<Publications> {
+        let names = names(slot);
+        let parameters = [(&names as _, Type::TEXT_ARRAY)];
+        let found = client.query_typed(PUBLICATIONS, &parameters).await?;
+        if found.len() < names.len() {
+            return Err(missing(slot));
+        }
+        let members = client.query_typed(MEMBERS, &parameters).await?;
+        let member =
+            |row: &tokio_postgres::Row| Member { oid: row.get(1), insert_only: row.get(2), is_partial: row.get(3) };
+        let has_schemas = slot.publication.is_some() && found[0].get(3);
+        let schemas = if has_schemas { client.query_typed(SCHEMAS, &parameters).await? } else { Vec::new() };
+        Ok(Publications {
+            adopted: slot.publication.clone(),
+            members: members.iter().map(|row| (row.get(0), member(row))).collect(),
+            schemas: schemas.iter().map(|row| row.get(0)).collect(),
+            all_tables: found[0].get(0),
+            via_root: found[0].get(1),
+            all_operations: found[0].get(2),
+        })
+    }
+
+    /// The OID of the table's entry, 0 if it needs none, or `None` if the source has yet to publish it.
+    pub fn membership(&self, table: &Listed, insert_only: bool) -> Result<Option<u32>> {
+        let (member, name) = (self.members.get(&table.oid), &table.name);
+        let Some(adopted) = &self.adopted else {
+            return Ok(member.filter(|member| member.insert_only == insert_only).map(|member| member.oid));
+        };
+        let adopted = quote_identifier(adopted);
+        let refuse = |code, problem: &str, remedy: String| {
+            Err(Error::new(code, format!("publication {adopted} {problem} table {name}")).with_hint(remedy))
+        };
+        if member.is_none() && !self.all_tables && !self.schemas.contains(&table.namespace) {
+            let remedy = format!("Run ALTER PUBLICATION {adopted} ADD TABLE {}.", quote_table(name));
+            refuse(Code::NOT_SUPPORTED, "does not have", remedy)
+        } else if member.is_some_and(|member| member.is_partial) {
+            let remedy = "Publish all of it, and narrow it with EXCLUDECOLUMNS or MAPPINGS.";
+            refuse(Code::WRONG_STATE, "has a row filter or a column list for", remedy.into())
+        } else if table.partitioned && !self.via_root {
+            let remedy = format!("Run ALTER PUBLICATION {adopted} SET (publish_via_partition_root = true).");
+            refuse(Code::WRONG_STATE, "sends changes under the names of the partitions of", remedy)
+        } else {
+            Ok(Some(member.map_or(0, |member| member.oid)))
+        }
+    }
+}
+
+fn missing(slot: &Slot) -> Error {
+    let error = Error::new(Code::UNDEFINED_OBJECT, format!("publication \"{}\" does not exist", names(slot)[0]));
+    match slot.publication {
+        Some(_) => error.with_hint("Create it, or leave out the parameters publication and slot."),
+        None => error.with_hint(resync_remedy()),
+    }
+}
+
+/// Makes those of the source's own that are missing. A slot that is older than they cannot use them.
+pub async fn create(client: &Client, endpoint: &Endpoint, slot: &Slot) -> Result<()> {
+    if slot.publication.is_some() {
+        return Ok(());
+    }
+    // From 18 on, a full identity with a generated column fails the application's updates without this.
+    let generated = if server_version(client).await? >= 18 { ", publish_generated_columns = stored" } else { "" };
+    for (name, operations) in names(slot).iter().zip(["insert, update, delete, truncate", "insert"]) {
+        let existing = "SELECT FROM pg_publication WHERE pubname = $1";
+        if client.query_typed_opt(existing, &[(name, Type::TEXT)]).await?.is_some() {
+            continue;
+        }
+        let settings = format!("publish = '{operations}', publish_via_partition_root = true{generated}");
+        let created =
+            client.batch_execute(&format!("CREATE PUBLICATION {} WITH ({settings})", quote_identifier(name))).await;
+        created.map_err(|cause| match Error::from(cause).context("cannot create a publication") {
+            error if error.code == Code::INSUFFICIENT_PRIVILEGE => error.with_hint(format!(
+                "Run GRANT CREATE ON DATABASE {} TO {}, or name an existing one with the parameter publication.",
+                quote_identifier(endpoint.database()),
+                quote_identifier(endpoint.user())
+            )),
+            error => error,
+        })?;
+    }
+    Ok(())
+}
+
+/// The statement that drops the source's own.
+pub fn removal(slot: &Slot) -> Option<String> {
+    let quoted: Vec<String> = names(slot).iter().map(|name| quote_identifier(name)).collect();
+    slot.publication.is_none().then(|| format!("DROP PUBLICATION IF EXISTS {};", quoted.join(", ")))
+}
+
+/// Takes a survey, after making the source's own publications list just the tables that are fit.
+pub async fn publish(client: &Client, source: &SourceDefinition) -> Result<Survey> {
+    let mut survey = Survey::take(client, source).await?;
+    if source.slot.publication.is_some() {
+        return Ok(survey);
+    }
+    let edits = edits(&source.slot, &survey);
+    let mut failures = HashMap::new();
+    // One table to a transaction: holding one lock while waiting for another could deadlock the application.
+    for (oid, statements) in &edits {
+        if let Err(cause) = client.batch_execute(statements).await {
+            let error = Error::from(cause).context(format!("cannot publish or withdraw {}", survey.listed[oid].name));
+            tracing::warn!("source {}: {error}", source.name);
+            failures.insert(*oid, error);
+        }
+    }
+    if !edits.is_empty() {
+        survey = Survey::take(client, source).await?;
+    }
+    for (name, relation) in survey.tables.extract_if(.., |_, relation| relation.membership == 0) {
+        let newer = || Error::new(Code::OBJECT_IN_USE, format!("table {name} is about to be published"));
+        survey.refused.insert(name.clone(), failures.remove(&relation.oid).unwrap_or_else(newer));
+    }
+    Ok(survey)
+}
+
+/// The statements for each table, by its OID. Those that only withdraw come first, being urgent.
+fn edits(slot: &Slot, survey: &Survey) -> Vec<(u32, String)> {
+    let (names, members) = (names(slot), &survey.publications.members);
+    let alter = |insert_only: bool, verb: &str, oid: u32| {
+        let (publication, table) = (quote_identifier(&names[usize::from(insert_only)]), &survey.listed[&oid].name);
+        format!("ALTER PUBLICATION {publication} {verb} TABLE ONLY {};", quote_table(table))
+    };
+    let withdraw =
+        |oid: u32| members.get(&oid).map(|member| alter(member.insert_only, "DROP", oid)).unwrap_or_default();
+    let fit: HashSet<u32> = survey.tables.values().map(|relation| relation.oid).collect();
+    let unfit = members.keys().filter(|oid| !fit.contains(oid)).map(|&oid| (oid, withdraw(oid)));
+    let unpublished = survey.tables.values().filter(|relation| relation.membership == 0);
+    unfit.chain(unpublished.map(|it| (it.oid, withdraw(it.oid) + &alter(it.insert_only, "ADD", it.oid)))).collect()
+}

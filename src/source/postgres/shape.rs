@@ -1,0 +1,202 @@
+//! Turns a table's layout in the WAL into a schema, and its tuples into rows of that schema.
+//!
+//! The WAL gives a column only its name and type of the time, and the catalog has moved on since.
+//! Each is matched to the column that has, or has had, that name.
+
+use std::sync::Arc;
+
+use tokio_postgres::Client;
+
+use super::columns::read_types;
+use super::cursor::malformed;
+use super::options;
+use super::pgoutput::{Field, Layout, RowChange, Tuple};
+use crate::catalog::{Attribute, Catalog, Recopy, Relation, SourceDefinition, SourceTable};
+use crate::error::Result;
+use crate::event::{BlockBuilder, Cell, Cells, Change, Column, Header, Op, RowBuilder, Schema, SchemaId, TableName};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Key,
+    Value,
+    Withheld,
+}
+
+pub struct Shape {
+    pub schema: Arc<Schema>,
+    pub id: SchemaId,
+    /// Set if the layout has a column that no survey saw, whose values may belong to another.
+    pub repair: Option<Recopy>,
+    /// The user's publication sends more than the inserts that are wanted.
+    pub inserts_only: bool,
+    /// One for each field of the layout.
+    roles: Vec<Role>,
+    withholds: bool,
+    partitioned: bool,
+}
+
+/// Space in which rows are rebuilt, for the few that cannot be copied as they came.
+#[derive(Default)]
+pub struct Scratch {
+    old: RowBuilder,
+    new: RowBuilder,
+    /// Some partition logs only its key. Its old rows pass for whole if their root's identity is full.
+    pub has_narrow_partition: bool,
+}
+
+/// The captured table that a layout's changes belong to: under its name of the time, if it can be.
+pub fn owner<'a>(layout: &Layout, source: &'a SourceDefinition) -> Option<(&'a TableName, &'a SourceTable)> {
+    let by_name = source.tables.get_key_value(&layout.name);
+    let is_same = |(_, table): &(&TableName, &SourceTable)| table.relation.oid == layout.oid;
+    let is_namesake = |(_, table): &(&TableName, &SourceTable)| !table.relation.storage.contains_key(&layout.oid);
+    by_name.filter(is_same).or_else(|| source.tables.iter().find(is_same)).or(by_name.filter(is_namesake))
+}
+
+impl Shape {
+    /// `None` if the table is not captured after the marker `last_marker`.
+    pub async fn of(
+        layout: &Layout,
+        catalog: &Catalog,
+        source: &SourceDefinition,
+        last_marker: u64,
+        client: &Client,
+    ) -> Result<Option<Shape>> {
+        let Some((name, table)) = owner(layout, source) else { return Ok(None) };
+        let mut relation = &*table.relation;
+        if relation.leaving {
+            if relation.changed_at <= last_marker {
+                return Ok(None);
+            }
+            // After a rename, what is known of the table goes on under its new name.
+            let successor = source.tables.values().find(|it| it.relation.oid == layout.oid && !it.relation.leaving);
+            relation = successor.map_or(relation, |successor| &successor.relation);
+        }
+        let attributes = match_fields(&layout.fields, relation);
+        let is_claimed = |attribute: &Attribute| attributes.iter().flatten().any(|it| it.number == attribute.number);
+        let hides_exclusion = relation.attributes.iter().any(|it| it.excluded_by.is_some() && !is_claimed(it));
+
+        let mut schema = Schema { columns: Vec::new(), ..Schema::clone(&catalog.schemas[&table.schema]) };
+        let (mut roles, mut numbers) = (Vec::new(), Vec::new());
+        for (field, attribute) in layout.fields.iter().zip(&attributes) {
+            let is_excluded = options(source).exclude_columns.matches_column(name, &field.name);
+            if is_excluded || attribute.map_or(hides_exclusion, Attribute::is_withheld) {
+                roles.push(Role::Withheld);
+                continue;
+            }
+            roles.push(Role::Value);
+            numbers.push((attribute.map(|attribute| attribute.number), field.in_identity));
+            schema.columns.push(column(field, *attribute, client).await?);
+        }
+
+        let surveyed = relation.key.iter().map(|&number| numbers.iter().position(|it| it.0 == Some(number)));
+        schema.key = surveyed.collect::<Option<_>>().unwrap_or_default();
+        if !relation.partitioned {
+            schema.full_identity = layout.full_identity;
+            let logged: Vec<usize> = (0..numbers.len()).filter(|&column| numbers[column].1).collect();
+            let agrees = logged.len() == schema.key.len() && logged.iter().all(|column| schema.key.contains(column));
+            if !layout.full_identity && !logged.is_empty() && !agrees {
+                schema.key = logged;
+            }
+        }
+        let sent = roles.iter_mut().filter(|role| **role != Role::Withheld).enumerate();
+        sent.filter(|(column, _)| schema.key.contains(column)).for_each(|(_, role)| *role = Role::Key);
+
+        let is_key_known = !schema.key.is_empty() && schema.key.iter().all(|&column| numbers[column].0.is_some());
+        let recopy = if is_key_known || relation.insert_only { Recopy::Upsert } else { Recopy::Replace };
+        let needs_repair = relation.oid == layout.oid && !relation.leaving && attributes.contains(&None);
+        Ok(Some(Shape {
+            id: schema.id(),
+            schema: Arc::new(schema),
+            repair: needs_repair.then_some(recopy),
+            inserts_only: relation.insert_only && source.slot.publication.is_some(),
+            withholds: roles.contains(&Role::Withheld),
+            roles,
+            partitioned: relation.partitioned,
+        }))
+    }
+
+    /// Adds a change to `block`. `header` has what the transaction's changes share.
+    #[inline]
+    pub fn push(
+        &self,
+        header: Header,
+        change: &RowChange<'_>,
+        scratch: &mut Scratch,
+        block: &mut BlockBuilder,
+    ) -> Result<()> {
+        if change.old.iter().chain(&change.new).any(|tuple| tuple.cells != self.roles.len()) {
+            return Err(malformed());
+        }
+        if self.inserts_only && change.op != Op::Insert {
+            return Ok(());
+        }
+        let before = change.old.map(|old| {
+            let is_whole = self.is_whole(old, change.old_is_key, scratch.has_narrow_partition);
+            if is_whole && !self.withholds {
+                return old.encoded;
+            }
+            let known =
+                self.sent(old).map(|(role, cell)| if is_whole || role == Role::Key { cell } else { Cell::Absent });
+            rebuild(&mut scratch.old, known)
+        });
+        let after = change.new.map(|new| {
+            if !self.withholds && (new.is_complete || before.is_none()) {
+                return new.encoded;
+            }
+            let mut old = before.into_iter().flat_map(Cells::of);
+            let filled = self.sent(new).map(|(_, cell)| old.next().filter(|_| cell == Cell::Absent).unwrap_or(cell));
+            rebuild(&mut scratch.new, filled)
+        });
+        block.push(Change {
+            header: Header { op: change.op, schema: self.id, place: change.lsn, ..header },
+            before,
+            after,
+        });
+        Ok(())
+    }
+
+    /// Whether the NULLs of an old row are real. PostgreSQL labels a partition's row by its root's identity.
+    fn is_whole(&self, old: Tuple<'_>, is_labelled_key: bool, has_narrow_partition: bool) -> bool {
+        if !self.partitioned {
+            return !is_labelled_key;
+        }
+        self.schema.key.is_empty()
+            || (self.schema.full_identity && !has_narrow_partition)
+            || self.sent(old).any(|(role, cell)| role == Role::Value && cell != Cell::Null)
+    }
+
+    fn sent<'a>(&self, tuple: Tuple<'a>) -> impl Iterator<Item = (Role, Cell<'a>)> {
+        self.roles.iter().copied().zip(Cells::of(tuple.encoded)).filter(|(role, _)| *role != Role::Withheld)
+    }
+}
+
+fn rebuild<'a, 'b>(builder: &'a mut RowBuilder, cells: impl Iterator<Item = Cell<'b>>) -> &'a [u8] {
+    builder.clear();
+    cells.for_each(|cell| builder.push(cell));
+    builder.encoded()
+}
+
+/// The attribute of each field. Fields come in the order of their attributes' numbers.
+fn match_fields<'a>(fields: &[Field], relation: &'a Relation) -> Vec<Option<&'a Attribute>> {
+    let by_rule = |fits: &dyn Fn(&Attribute, &str) -> bool| {
+        let mut rest = &relation.attributes[..];
+        let next = |field: &Field| {
+            let index = rest.iter().position(|attribute| fits(attribute, &field.name))?;
+            rest.split_off(..=index)?.last()
+        };
+        fields.iter().map(next).collect::<Vec<_>>()
+    };
+    let as_now = by_rule(&|attribute, name| !attribute.dropped && attribute.column.name == name);
+    if as_now.contains(&None) { by_rule(&Attribute::was_ever_called) } else { as_now }
+}
+
+/// A column as it was when it had this field's name and type.
+async fn column(field: &Field, attribute: Option<&Attribute>, client: &Client) -> Result<Column> {
+    let described = match attribute.filter(|attribute| attribute.declared == field.declared) {
+        Some(attribute) => attribute.column.clone(),
+        None => read_types(client, [field.declared].into()).await?[&field.declared].column.clone(),
+    };
+    let names = attribute.iter().flat_map(|attribute| &attribute.column.former_names);
+    let former_names = names.take_while(|name| **name != field.name).cloned().collect();
+    Ok(Column { name: field.name.clone(), former_names, ..described })
+}
