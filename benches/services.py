@@ -48,8 +48,8 @@ def run(command: Sequence[object], stdin: str = "") -> str:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of all the threads that the process has now."""
-    return sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+    user, system = Path(f"/proc/{pid}/stat").read_text().rsplit(")")[-1].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 class Psql:
@@ -197,3 +197,19 @@ class MariaDb(Service):
 
     def sql(self, sql: str) -> str:
         return run(["mariadb", "--no-defaults", "-h127.0.0.1", f"-P{self.port}", "-uroot", "-N", "test"], sql).strip()
+
+
+class Kafka(Service):
+    stop_signal = signal.SIGKILL
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.address, controller = f"127.0.0.1:{self.port}", f"127.0.0.1:{free_port()}"
+        (settings := self.directory / "server.properties").write_text(
+            f"process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@{controller}\n"
+            f"listeners=PLAINTEXT://{self.address},CONTROLLER://{controller}\ncontroller.listener.names=CONTROLLER\n"
+            f"log.dirs={self.directory}/data\noffsets.topic.replication.factor=1\n"
+        )
+        java = ["java", "-Xmx1g", "-cp", f"{TOOLS}/kafka/lib/*"]
+        run([*java, "kafka.tools.StorageTool", "format", "-t", "YWZ0ZXJjb21taXQtdGVzdA", "-c", settings])
+        self.spawn([*java, "kafka.Kafka", settings], "Kafka Server started")

@@ -55,6 +55,12 @@ def standard(plan: Plan) -> list[Workload]:
     ]
 
 
+def many_tables(tables: int, rows: int) -> Workload:
+    create = transactions(tables, "EXECUTE format('CREATE TABLE t%s (id int PRIMARY KEY, v text)', i);")
+    insert = f"EXECUTE format('INSERT INTO t%s VALUES (%s, %L)', i % {tables}, i, md5(i::text));"
+    return Workload(f"{tables}-tables", rows, create, transactions(rows, insert))
+
+
 def varied(plan: Plan) -> list[Workload]:
     """Shapes that the standard four lack."""
     count = plan.size(2000)
@@ -62,7 +68,6 @@ def varied(plan: Plan) -> list[Workload]:
     wide = ", ".join(f"c{n} int, t{n} text" for n in range(50))
     wide_values = ", ".join(f"g + {n}, 'text ' || g" for n in range(50))
     large = "(SELECT string_agg(md5((i * 10000 + g)::text), '') FROM generate_series(1, 3200) g)"
-    tables = "DO $$ BEGIN FOR i IN 0..999 LOOP EXECUTE format('CREATE TABLE t%s (id int PRIMARY KEY, v text)', i); COMMIT; END LOOP; END $$;"
     return [
         Workload(
             "wide",
@@ -108,12 +113,7 @@ def varied(plan: Plan) -> list[Workload]:
             items() + fill(1, rows * 2),
             transactions(rows // 10, "DELETE FROM items WHERE id BETWEEN i * 20 + 1 AND i * 20 + 10;"),
         ),
-        Workload(
-            "1000-tables",
-            rows,
-            tables,
-            transactions(rows, "EXECUTE format('INSERT INTO t%s VALUES (%s, %L)', i % 1000, i, md5(i::text));"),
-        ),
+        many_tables(1000, rows),
     ]
 
 
