@@ -152,7 +152,7 @@ pub fn entry(MappingEntry { source, clauses }: &MappingEntry) -> String {
         true => quote_identifier(column),
         false => format!("{} AS {}", quote_identifier(column), quote_identifier(sent_as)),
     };
-    let operation = |op: &Op| if *op == Op::Copy { "SNAPSHOT".into() } else { format!("{op:?}").to_uppercase() };
+    let operation = |op: &Op| format!("{op:?}").to_uppercase();
     let parts = [
         text("SOURCE", &Some(source.to_string())),
         text("TOPIC", &clauses.topic),

@@ -1,15 +1,20 @@
 //! The views of `SYS`. Each is built whole when it is read, and the evaluator of hosted tables does the rest.
 
+use std::collections::HashMap;
+
+use serde_json::value::RawValue;
+
 use super::answer::Kind::{Bigint, Boolean, Caseless, Integer, Json, Text, Timestamp};
 use super::answer::{Columns, Kind, NULL, row, timestamp};
 use super::report::{ListenerReport, SourceReport, source_type};
 use super::{joined, show_create};
 use crate::catalog::{Catalog, DiskStoreDefinition};
 use crate::cluster::Cluster;
+use crate::dispatch::control;
 use crate::error::{Code, Error, Result};
 use crate::event::Row;
 use crate::exec::hosted::{Relation, RelationColumn};
-use crate::format::RowJson;
+use crate::format::event_json;
 use crate::listener::Classes;
 use crate::sql::{Name, Role, nearest};
 
@@ -266,24 +271,19 @@ fn failed_events(reading: &Reading) -> Vec<Row> {
     let mut rows = Vec::new();
     for listener in reading.catalog.listeners.values() {
         for parked in reading.cluster.state().parked(listener.id) {
-            let change = parked.change.changes().next().expect("a parked event is one change");
-            let schema = &reading.catalog.schemas[&change.header.schema];
-            let encoder = RowJson::new(schema);
-            let json = |image: Option<&[u8]>, columns: &dyn Fn(usize) -> bool| {
-                let (row, mut out) = (parked.change.row(image?), Vec::new());
-                encoder.write_cells(row.cells().enumerate().filter(|&(column, _)| columns(column)), &mut out);
-                String::from_utf8(out).ok()
-            };
-            let image = |image: Option<&[u8]>| json(image.filter(|_| reading.role == Role::Admin), &|_| true);
-            let keyed = change.before.or(change.after).filter(|_| !schema.key.is_empty());
+            let event = control::parked_event(reading.catalog, &parked);
+            let json = event_json(&event);
+            let fields: HashMap<&str, &RawValue> = serde_json::from_str(&json).expect("an event is a JSON object");
+            let field = |name: &str| Some(fields[name].get()).filter(|&text| text != "null");
+            let image = |name| field(name).filter(|_| reading.role == Role::Admin);
             rows.push(row![
                 listener.name,
                 parked.sequence,
-                schema.table,
-                change.header.op.letter(),
-                json(keyed, &|column| schema.key.contains(&column)),
-                image(change.before),
-                image(change.after),
+                event.schema().table,
+                event.op().letter(),
+                field("key"),
+                image("before_image"),
+                image("after_image"),
                 parked.error.code.as_str(),
                 parked.error,
                 timestamp(parked.time),

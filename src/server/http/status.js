@@ -6,9 +6,9 @@ async function refresh() {
     if (!answer.ok) throw new Error(answer.statusText);
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
     if (getSelection().isCollapsed) document.body.replaceChildren(...page.body.childNodes);
-    document.body.classList.remove("stale");
+    document.body.className = "fresh";
   } catch {
-    document.body.classList.add("stale");
+    document.body.className = "stale";
   }
   setTimeout(refresh, 2000);
 }

@@ -183,12 +183,11 @@ fn renamed_column(reader: &mut Reader) -> Result<(String, String)> {
 }
 
 fn operation(reader: &mut Reader) -> Result<Op> {
-    Ok(match choice(reader, &["INSERT", "UPDATE", "DELETE", "TRUNCATE", "SNAPSHOT"])? {
+    Ok(match choice(reader, &["INSERT", "UPDATE", "DELETE", "TRUNCATE"])? {
         "INSERT" => Op::Insert,
         "UPDATE" => Op::Update,
         "DELETE" => Op::Delete,
-        "TRUNCATE" => Op::Truncate,
-        _ => Op::Copy,
+        _ => Op::Truncate,
     })
 }
 

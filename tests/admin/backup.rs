@@ -1,0 +1,71 @@
+//! The cold backup of the manual, and its restore.
+
+use std::process::Command;
+
+use super::{AUDITED_TABLE, events, flush};
+use crate::support::{Postgres, Server, run};
+
+async fn shell(server: &Server, script: &str) {
+    let mut command = Command::new("sh");
+    command.current_dir(server.path("")).args(["-ec", script]);
+    run(command, "").await.success();
+}
+
+const BACK_UP: &str = "tar -cf backup.tar data";
+const RESTORE: &str = "rm -rf data; tar -xf backup.tar";
+
+#[tokio::test]
+async fn a_backup_restored_elsewhere_has_the_definitions_rows_and_backlog() {
+    let mut server = Server::start().await;
+    let client = server.client().await;
+    client.run(&format!("CREATE DISKSTORE s 'spill'; CREATE USER u PASSWORD 'p'; {AUDITED_TABLE}")).await;
+    client.run("ALTER ASYNCEVENTLISTENER audit (DISKSTORENAME s MAXQUEUEMEMORY 1)").await;
+    client.run(&format!("INSERT INTO t SELECT n, '{}' FROM generate_series(1, 3000) n", "x".repeat(1000))).await;
+    let definitions = client.rows("SHOW CREATE ALL").await;
+    server.stop().await;
+    shell(&server, BACK_UP).await;
+
+    let restored = Server::stopped();
+    std::fs::rename(server.path("backup.tar"), restored.path("backup.tar")).unwrap();
+    drop(server);
+    shell(&restored, RESTORE).await;
+    let restored = restored.started().await;
+    let client = restored.client().await;
+    assert_eq!(client.rows("SHOW CREATE ALL").await, definitions);
+    assert_eq!(client.value("SELECT count(*) FROM t").await, "3000");
+    client.run("CALL SYS.START_ASYNC_EVENT_LISTENER('audit')").await;
+    flush(&client, "audit").await;
+    assert!(
+        events(&restored.path("audit.jsonl")).iter().map(|event| event["key"]["id"].as_i64().unwrap()).eq(1..=3000)
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_target_that_is_ahead_of_an_old_backup_blocks_until_its_listener_is_made_anew() {
+    let (mut server, postgres) = tokio::join!(Server::start(), Postgres::start());
+    let target = postgres.create_database("copy").await;
+    let parameters = format!("INITPARAMS 'url={}' MANUALSTART false", postgres.url("copy"));
+    let listener = format!("CREATE ASYNCEVENTLISTENER l (LISTENERCLASS 'DBSynchronizer' {parameters})");
+    let table = "CREATE TABLE t (id int PRIMARY KEY) ASYNCEVENTLISTENER (l)";
+    server.client().await.run(&format!("{listener}; {table}; INSERT INTO t VALUES (1)")).await;
+    server.stop().await;
+    shell(&server, BACK_UP).await;
+    server.launch().await;
+    let client = server.client().await;
+    client.run("INSERT INTO t VALUES (2), (3)").await;
+    flush(&client, "l").await;
+    server.stop().await;
+
+    shell(&server, RESTORE).await;
+    server.launch().await;
+    let client = server.client().await;
+    client.run("INSERT INTO t VALUES (4)").await;
+    client.wait_for_rows("SELECT state, queued > 0 FROM sys.queues", &["blocked|t"]).await;
+    client
+        .run(&format!("DROP ASYNCEVENTLISTENER l CASCADE; {listener}; ALTER TABLE t SET ASYNCEVENTLISTENER (l)"))
+        .await;
+    client.run("CALL SYS.BACKFILL('l', '*', true)").await;
+    flush(&client, "l").await;
+    assert_eq!(target.rows("SELECT id FROM t ORDER BY id").await, ["1", "4"]);
+}
