@@ -7,6 +7,7 @@ use crate::catalog::{Catalog, MappingEntry, Mappings};
 use crate::connect::Url;
 use crate::dispatch::control;
 use crate::error::{Code, Error, Result};
+use crate::listener::program;
 use crate::sql::admin::{Entries, MappingsPart};
 use crate::sql::{MappingClauses, MappingOptions, Name, Pattern};
 
@@ -24,6 +25,10 @@ impl Admin {
         continued: Option<Pattern>,
         entries: &Entries,
     ) -> Result<()> {
+        if let Some([name, ..]) = entries.exit.as_deref() {
+            program::command(self.classes.listener_dir(), name)?;
+        }
+        self.warn_of_hidden_values(entries.exit.as_ref().map(|command| command.concat()).as_deref());
         let edit = |mappings: &mut Mappings| {
             if entries.leading != MappingClauses::default() {
                 let entry = mappings.entries.iter_mut().find(|entry| Some(&entry.source) == continued.as_ref());
