@@ -62,7 +62,11 @@ def pipelined(server: Aftercommit, seconds: int) -> float:
 def failover(plan: Plan) -> None:
     """Takeover times, the write rate, and a new member's catch-up."""
     with Postgres() as target:
-        ends = {"follower": "`kill -9` of the primary", "leader": "`kill -9` of the primary and leader", "planned": "SIGTERM"}
+        ends = {
+            "follower": "`kill -9` of the primary",
+            "leader": "`kill -9` of the primary and leader",
+            "planned": "SIGTERM",
+        }
         for how, what in ends.items():
             plan.measure(f"From {what} to delivery", "ms", partial(takeover, target, how))
 

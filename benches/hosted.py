@@ -29,7 +29,9 @@ def upsert_script(directory: Path, pipeline: int) -> Path:
 def upserts(server: Aftercommit | Postgres, clients: int, pipeline: int, seconds: int) -> tuple[float, int]:
     """Thousands a second, and how many were acknowledged."""
     script = upsert_script(server.directory, pipeline)
-    output = run([PG_BINDIR / "pgbench", "-n", "-Mprepared", f"-c{clients}", f"-T{seconds}", f"-f{script}", server.url()])
+    output = run(
+        [PG_BINDIR / "pgbench", "-n", "-Mprepared", f"-c{clients}", f"-T{seconds}", f"-f{script}", server.url()]
+    )
     rate, count = (re.findall(pattern, output)[0] for pattern in (r"tps = ([\d.]+)", r"actually processed: (\d+)"))
     expect("sum of the counters", server.sql("SELECT sum(n) FROM counters"), str(int(count) * pipeline))
     return float(rate) * pipeline / 1000, int(count) * pipeline
@@ -101,7 +103,8 @@ def overflow(plan: Plan) -> None:
             memory = server.memory_mb()
             server.stop(signal.SIGKILL)
             restart = timed(server.start)
-            drain = timed(lambda: (server.sql("CALL SYS.START_ASYNC_EVENT_LISTENER('out')"), server.flush("out")))  # noqa: B023
+            start = partial(server.sql, "CALL SYS.START_ASYNC_EVENT_LISTENER('out')")
+            drain = timed(start, partial(server.flush, "out"))
             with (server.directory / "out.jsonl").open("rb") as lines:
                 sequences = [int(line[len('{"sequence":') : line.index(b",")]) for line in lines]
             expect("order of events", sequences == list(range(1, events + 1)), True)

@@ -74,9 +74,14 @@ def by_debezium(changes: Backlog, destination: str) -> float:
 
 def drain(changes: Backlog, server: Aftercommit, listeners: str = "out") -> float:
     with changes.slot() as slot:
-        seconds = timed(lambda: (changes.capture(server, slot, listeners), *map(server.flush, listeners.split(","))))
+        flushes = [partial(server.flush, name) for name in listeners.split(",")]
+        seconds = timed(partial(changes.capture, server, slot, listeners), *flushes)
         server.sql("DROP SOURCE backlog")
-    expect("listeners' counts", set(server.sql("SELECT delivered FROM SYS.QUEUES").split()), {str(changes.workload.changes + 1)})
+    expect(
+        "listeners' counts",
+        set(server.sql("SELECT delivered FROM SYS.QUEUES").split()),
+        {str(changes.workload.changes + 1)},
+    )
     return changes.rate(seconds)
 
 
@@ -85,7 +90,9 @@ def to_files(plan: Plan, changes: Backlog) -> None:
 
     def ours(encoding: str) -> float:
         with Aftercommit() as server:
-            server.listen("out", "FileWriter", f"path={'out/*.avro' if encoding == 'avro' else 'out'},format={encoding}")
+            server.listen(
+                "out", "FileWriter", f"path={'out/*.avro' if encoding == 'avro' else 'out'},format={encoding}"
+            )
             rate = drain(changes, server)
             memory.append(server.memory_mb())
             if encoding == "debezium":

@@ -33,11 +33,7 @@ def unsubscribe(mirror: Psql) -> None:
 
 
 def until_finished(mirror: Psql, start: Callable[[], object]) -> float:
-    def drain() -> None:
-        start()
-        wait_until(lambda: mirror("SELECT 1 FROM finished"))
-
-    return timed(drain)
+    return timed(start, lambda: wait_until(lambda: mirror("SELECT 1 FROM finished")))
 
 
 def drain_by_subscription(changes: Backlog, target: Postgres, wanted: str, port: int | None = None) -> float:
@@ -115,7 +111,7 @@ def copy(plan: Plan) -> None:
         def by_aftercommit() -> float:
             with fresh_database(target), Aftercommit() as server:
                 server.listen("mirror", "DBSynchronizer", f"url={target.url('mirror')}")
-                seconds = timed(lambda: (follow(server, source, "mirror"), server.flush("mirror")))
+                seconds = timed(lambda: follow(server, source, "mirror"), lambda: server.flush("mirror"))
                 expect("mirror", checksum(target, "mirror"), wanted)
                 verifications.append(empty.changes / timed(lambda: server.sql("CALL SYS.VERIFY('mirror')")) / 1000)
                 server.sql("DROP SOURCE live")
@@ -162,7 +158,9 @@ def steady(plan: Plan) -> None:
         def by_aftercommit() -> tuple[float, float]:
             source.sql("TRUNCATE ticks, finished", "source")
             with fresh_database(target) as mirror, Aftercommit() as server:
-                server.listen("mirror", "DBSynchronizer", f"url={target.url('mirror')}", "MANUALSTART FALSE BATCHTIMEINTERVAL 0")
+                server.listen(
+                    "mirror", "DBSynchronizer", f"url={target.url('mirror')}", "MANUALSTART FALSE BATCHTIMEINTERVAL 0"
+                )
                 follow(server, source, "mirror")
                 server.flush("mirror")
                 result = under_load(mirror)
@@ -173,7 +171,12 @@ def steady(plan: Plan) -> None:
     for index, (work, unit) in enumerate([("Commit to visible, p99", "ms"), ("Walsender CPU per change", "µs")]):
         ours, peer = ([pair[side][index] for pair in runs] for side in (0, 1))
         ratio = statistics.median(ours) / statistics.median(peer)
-        row(f"{work}, at 5,000 transactions a second", f"{spread(ours)} {unit}", f"{spread(peer)} {unit}", f"{number(ratio)}x")
+        row(
+            f"{work}, at 5,000 transactions a second",
+            f"{spread(ours)} {unit}",
+            f"{spread(peer)} {unit}",
+            f"{number(ratio)}x",
+        )
 
 
 def probe(source: Postgres, mirror: Psql, seconds: float) -> list[float]:
@@ -199,4 +202,7 @@ def huge(plan: Plan) -> None:
             server.listen("mirror", "DBSynchronizer", f"url={target.url('mirror')}")
             seconds = until_finished(mirror, lambda: changes.capture(server, slot, "mirror"))
             expect("mirror", checksum(target, "mirror"), checksum(changes.source, "source"))
-        row(f"One transaction of {rows:,} rows", f"{number(changes.rate(seconds))} {RATE}, in {server.memory_mb():.0f} MB")
+        row(
+            f"One transaction of {rows:,} rows",
+            f"{number(changes.rate(seconds))} {RATE}, in {server.memory_mb():.0f} MB",
+        )

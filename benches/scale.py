@@ -22,7 +22,9 @@ def cost(changes: Backlog, listeners: int) -> float:
 
 
 def inserts(thousands: int) -> Workload:
-    return Workload("insert", thousands * 1000, items(), transactions(thousands, fill("i * 1000 + 1", "i * 1000 + 1000")))
+    return Workload(
+        "insert", thousands * 1000, items(), transactions(thousands, fill("i * 1000 + 1", "i * 1000 + 1000"))
+    )
 
 
 def scale(plan: Plan) -> None:
@@ -49,4 +51,6 @@ def idle(plan: Plan) -> None:
         before, seconds = cpu_seconds(server.process.pid), max(2, plan.size(20))
         time.sleep(seconds)
         percent = (cpu_seconds(server.process.pid) - before) / seconds * 100
-        row("Idle, with a source and ten listeners", f"{server.memory_mb('VmRSS'):.0f} MB, {number(percent)}% of a core")
+        row(
+            "Idle, with a source and ten listeners", f"{server.memory_mb('VmRSS'):.0f} MB, {number(percent)}% of a core"
+        )

@@ -34,9 +34,10 @@ def wait_until(check: Callable[[], object], pause: float = 0.01) -> None:
         time.sleep(pause)
 
 
-def timed(work: Callable[[], object]) -> float:
+def timed(*steps: Callable[[], object]) -> float:
     start = time.perf_counter()
-    work()
+    for step in steps:
+        step()
     return time.perf_counter() - start
 
 
@@ -92,7 +93,9 @@ class Service:
         self.port = free_port()
         self.log_path = self.directory / "log"
 
-    def spawn(self, command: Sequence[object], ready: str, env: Mapping[str, str] = {}, user: str | None = None) -> None:
+    def spawn(
+        self, command: Sequence[object], ready: str, env: Mapping[str, str] = {}, user: str | None = None
+    ) -> None:
         with self.log_path.open("w") as log:
             words = [str(word) for word in command]
             self.process = subprocess.Popen(
@@ -190,7 +193,9 @@ class MariaDb(Service):
         run(["mariadb-install-db", *common, "--auth-root-authentication-method=normal"])
         network = [f"--port={self.port}", "--bind-address=127.0.0.1", f"--socket={self.directory}/socket"]
         sizes = ["--innodb-buffer-pool-size=1G", "--innodb-log-file-size=1G"]
-        self.spawn([shutil.which("mariadbd") or "/usr/sbin/mariadbd", *common, *network, *sizes], "ready for connections")
+        self.spawn(
+            [shutil.which("mariadbd") or "/usr/sbin/mariadbd", *common, *network, *sizes], "ready for connections"
+        )
 
     def url(self) -> str:
         return f"mysql://root@127.0.0.1:{self.port}/test"

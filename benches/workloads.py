@@ -88,7 +88,8 @@ def varied(plan: Plan) -> list[Workload]:
             f"INSERT INTO pairs SELECT 'r' || g % 7, md5(g::text), 0 FROM generate_series(1, {rows}) g;",
             transactions(
                 rows,
-                f"UPDATE pairs SET n = i WHERE region = 'r' || {scattered(rows)} % 7 AND code = md5({scattered(rows)}::text);",
+                f"UPDATE pairs SET n = i "
+                f"WHERE region = 'r' || {scattered(rows)} % 7 AND code = md5({scattered(rows)}::text);",
             ),
         ),
         Workload(
@@ -98,7 +99,8 @@ def varied(plan: Plan) -> list[Workload]:
             "CREATE TABLE lines (id int PRIMARY KEY, of int REFERENCES orders, n int);",
             transactions(
                 rows // 4,
-                "INSERT INTO orders VALUES (i, 'c' || i); INSERT INTO lines SELECT i * 3 + g, i, g FROM generate_series(0, 2) g;",
+                "INSERT INTO orders VALUES (i, 'c' || i);"
+                "INSERT INTO lines SELECT i * 3 + g, i, g FROM generate_series(0, 2) g;",
             ),
         ),
         Workload(
