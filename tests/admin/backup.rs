@@ -42,30 +42,32 @@ async fn a_backup_restored_elsewhere_has_the_definitions_rows_and_backlog() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_target_that_is_ahead_of_an_old_backup_blocks_until_its_listener_is_made_anew() {
+async fn a_target_that_is_ahead_of_an_old_backup_is_refused_until_its_listener_is_made_anew() {
     let (mut server, postgres) = tokio::join!(Server::start(), Postgres::start());
     let target = postgres.create_database("copy").await;
     let parameters = format!("INITPARAMS 'url={}' MANUALSTART false", postgres.url("copy"));
     let listener = format!("CREATE ASYNCEVENTLISTENER l (LISTENERCLASS 'DBSynchronizer' {parameters})");
     let table = "CREATE TABLE t (id int PRIMARY KEY) ASYNCEVENTLISTENER (l)";
     server.client().await.run(&format!("{listener}; {table}; INSERT INTO t VALUES (1)")).await;
+    server.client().await.run("CALL SYS.STOP_ASYNC_EVENT_LISTENER('l')").await;
     server.stop().await;
     shell(&server, BACK_UP).await;
     server.launch().await;
     let client = server.client().await;
-    client.run("INSERT INTO t VALUES (2), (3)").await;
+    client.run("CALL SYS.START_ASYNC_EVENT_LISTENER('l'); INSERT INTO t VALUES (2)").await;
     flush(&client, "l").await;
     server.stop().await;
 
     shell(&server, RESTORE).await;
     server.launch().await;
     let client = server.client().await;
-    client.run("INSERT INTO t VALUES (4)").await;
-    client.wait_for_rows("SELECT state, queued > 0 FROM sys.queues", &["blocked|t"]).await;
+    // These take sequences that the target has seen already.
+    client.run("INSERT INTO t VALUES (3), (4)").await;
+    client.error("CALL SYS.START_ASYNC_EVENT_LISTENER('l')").await;
     client
         .run(&format!("DROP ASYNCEVENTLISTENER l CASCADE; {listener}; ALTER TABLE t SET ASYNCEVENTLISTENER (l)"))
         .await;
     client.run("CALL SYS.BACKFILL('l', '*', true)").await;
     flush(&client, "l").await;
-    assert_eq!(target.rows("SELECT id FROM t ORDER BY id").await, ["1", "4"]);
+    assert_eq!(target.rows("SELECT id FROM t ORDER BY id").await, ["1", "3", "4"]);
 }
