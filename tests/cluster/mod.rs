@@ -1,7 +1,7 @@
 //! The journal on a lone server, and clusters of real processes.
 
 mod faults;
-mod group;
+pub mod group;
 mod history;
 mod journal;
 mod membership;
