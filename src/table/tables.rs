@@ -1,38 +1,223 @@
 //! The committed rows of every hosted table.
+//!
+//! In a checkpoint, the number of tables comes first. Each then has a [`Summary`], and records of
+//! rows with their places until its count is reached. Rows that can be evicted go oldest first.
 
-use crate::catalog::{Catalog, Id};
-use crate::error::Result;
-use crate::event::{Block, Row};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use super::key::Key;
+use crate::catalog::{Catalog, Id, TableDefinition};
+use crate::error::{Code, Error, Result};
+use crate::event::{Block, BlockBuilder, Cell, Change, Op, Row, SchemaId};
 use crate::storage::{RecordReader, RecordWriter};
+
+/// Stands for a column in the counter that numbers the rows of a table without a key.
+pub const PLACE_COUNTER: usize = u32::MAX as usize;
+
+/// The memory that a row takes with its entry in a map, whose nodes are between half full and full.
+pub fn footprint(key: &Key, row: &Row) -> u64 {
+    const ENTRY_BYTES: usize = 150;
+    (ENTRY_BYTES + key.heap_bytes() + row.encoded().len()) as u64
+}
 
 /// Cheap to clone. Changed only by applying the journal, so nothing here may read a clock or fail.
 #[derive(Clone, Default)]
-pub struct Tables {}
+pub struct Tables {
+    tables: OrdMap<Id, Table>,
+    by_schema: OrdMap<SchemaId, Id>,
+}
+
+#[derive(Clone, Default)]
+struct Table {
+    definition: Arc<TableDefinition>,
+    rows: OrdMap<Key, Row>,
+    bytes: u64,
+    counters: BTreeMap<usize, i64>,
+    /// Kept only for a table that evicts.
+    ages: Ages,
+}
+
+/// The order in which rows were last written.
+#[derive(Clone, Default)]
+struct Ages {
+    keys: OrdMap<u64, Key>,
+    of: OrdMap<Key, u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Summary {
+    id: Id,
+    counters: BTreeMap<usize, i64>,
+    rows: usize,
+}
 
 impl Tables {
     /// Follows an edit of the catalog: adds, reshapes and drops tables.
-    pub fn reconcile(&mut self, _catalog: &Catalog) {}
+    pub fn reconcile(&mut self, catalog: &Catalog) {
+        let earlier = std::mem::take(self);
+        for definition in catalog.tables.values() {
+            let mut table = earlier.tables.get(&definition.id).cloned().unwrap_or_default();
+            if table.definition.schema != definition.schema {
+                table = table.reshaped(definition, catalog);
+            }
+            table.definition = definition.clone();
+            self.tables.insert(definition.id, table);
+            self.by_schema.insert(definition.schema, definition.id);
+        }
+    }
 
     /// Applies changes whose schemas are those that their tables have now.
-    pub fn apply(&mut self, _changes: &Block) {}
+    pub fn apply(&mut self, changes: &Block) {
+        let mut changes = changes.changes().peekable();
+        while let Some(schema) = changes.peek().map(|change| change.header.schema) {
+            let mut table = self.by_schema.get(&schema).and_then(|id| self.tables.get_mut(id));
+            while let Some(change) = changes.next_if(|change| change.header.schema == schema) {
+                if let Some(table) = &mut table {
+                    table.apply(change);
+                }
+            }
+        }
+    }
 
-    pub fn raise_counter(&mut self, _table: Id, _column: usize, _value: i64) {}
+    pub fn raise_counter(&mut self, table: Id, column: usize, value: i64) {
+        if let Some(table) = self.tables.get_mut(&table) {
+            table.counters.entry(column).and_modify(|last| *last = value.max(*last)).or_insert(value);
+        }
+    }
+
+    /// The last value that a committed transaction took from a counter.
+    pub fn counter(&self, table: Id, column: usize) -> Option<i64> {
+        self.tables.get(&table)?.counters.get(&column).copied()
+    }
+
+    /// `None` once the table is dropped. Cheap to clone.
+    pub fn by_key(&self, table: Id) -> Option<&OrdMap<Key, Row>> {
+        self.tables.get(&table).map(|table| &table.rows)
+    }
 
     /// A table's rows in its present schema, in an order that every member shares.
-    pub fn rows(&self, _table: Id) -> impl Iterator<Item = Row> + '_ {
-        std::iter::empty()
+    pub fn rows(&self, table: Id) -> impl Iterator<Item = Row> + '_ {
+        self.by_key(table).into_iter().flat_map(OrdMap::values).cloned()
     }
 
     /// The memory that the rows take.
     pub fn bytes(&self) -> u64 {
-        0
+        self.tables.values().map(|table| table.bytes).sum()
     }
 
-    pub fn save(&self, _file: &mut RecordWriter) -> Result<()> {
+    pub fn bytes_of(&self, table: Id) -> u64 {
+        self.tables.get(&table).map_or(0, |table| table.bytes)
+    }
+
+    pub fn save(&self, file: &mut RecordWriter) -> Result<()> {
+        file.write(&self.tables.len())?;
+        for (&id, table) in &self.tables {
+            file.write(&Summary { id, counters: table.counters.clone(), rows: table.rows.len() })?;
+            let (mut record, mut bytes) = (Vec::new(), 0);
+            for (number, (key, row)) in (1..).zip(table.oldest_first()) {
+                record.push((if table.definition.key.is_empty() { key.place() } else { 0 }, row));
+                bytes += row.encoded().len();
+                if bytes >= BlockBuilder::FULL || number == table.rows.len() {
+                    file.write(&record)?;
+                    (record, bytes) = (Vec::new(), 0);
+                }
+            }
+        }
         Ok(())
     }
 
-    pub fn load(_catalog: &Catalog, _file: &mut RecordReader) -> Result<Tables> {
-        Ok(Tables {})
+    pub fn load(catalog: &Catalog, file: &mut RecordReader) -> Result<Tables> {
+        let mut tables = Tables::default();
+        tables.reconcile(catalog);
+        for _ in 0..file.read::<usize>()? {
+            let Summary { id, counters, mut rows } = file.read()?;
+            let undefined = || Error::new(Code::CORRUPTED, "the checkpoint has rows of a table that is not defined");
+            let table = tables.tables.get_mut(&id).ok_or_else(undefined)?;
+            table.counters = counters;
+            while rows > 0 {
+                for (place, row) in file.read::<Vec<(u64, Row)>>()? {
+                    table.insert(table.key(place, row.encoded()), row);
+                    rows = rows.saturating_sub(1);
+                }
+            }
+        }
+        Ok(tables)
+    }
+}
+
+impl Table {
+    fn key(&self, place: u64, row: &[u8]) -> Key {
+        if self.definition.key.is_empty() { Key::of_place(place) } else { Key::of_row(&self.definition, row) }
+    }
+
+    fn apply(&mut self, Change { header, before, after }: Change<'_>) {
+        if header.op == Op::Truncate {
+            (self.rows, self.ages, self.bytes) = Default::default();
+        }
+        let [old_key, new_key] = [before, after].map(|row| row.map(|row| self.key(header.place, row)));
+        if let Some(old_key) = old_key.filter(|old_key| Some(old_key) != new_key.as_ref()) {
+            self.remove(&old_key);
+        }
+        if let Some((key, row)) = new_key.zip(after) {
+            // Copied, so that a row does not keep its whole block alive.
+            self.insert(key, Row::from_encoded(Bytes::copy_from_slice(row)));
+        }
+    }
+
+    fn insert(&mut self, key: Key, row: Row) {
+        self.bytes += footprint(&key, &row);
+        if let Some(old) = self.rows.insert(key.clone(), row) {
+            self.bytes -= footprint(&key, &old);
+        }
+        let Some(max_rows) = self.definition.max_rows else { return };
+        self.ages.forget(&key);
+        let age = self.ages.keys.get_max().map_or(0, |(newest, _)| newest + 1);
+        self.ages.keys.insert(age, key.clone());
+        self.ages.of.insert(key, age);
+        if self.rows.len() as u64 > max_rows
+            && let Some((_, oldest)) = self.ages.keys.get_min().cloned()
+        {
+            self.remove(&oldest);
+        }
+    }
+
+    fn remove(&mut self, key: &Key) {
+        if let Some(old) = self.rows.remove(key) {
+            self.bytes -= footprint(key, &old);
+            self.ages.forget(key);
+        }
+    }
+
+    fn oldest_first(&self) -> Box<dyn Iterator<Item = (&Key, &Row)> + '_> {
+        match self.definition.max_rows {
+            Some(_) => Box::new(self.ages.keys.values().filter_map(|key| self.rows.get_key_value(key))),
+            None => Box::new(self.rows.iter()),
+        }
+    }
+
+    /// A table can only gain columns and a key.
+    fn reshaped(&self, definition: &Arc<TableDefinition>, catalog: &Catalog) -> Table {
+        let mut table = Table { definition: definition.clone(), counters: self.counters.clone(), ..Table::default() };
+        let columns = catalog.schemas.get(&definition.schema).map_or(&[][..], |schema| &schema.columns);
+        let added = columns.iter().skip(self.definition.columns.len());
+        let added: Vec<Cell> = added.map(|column| column.value_in_old_rows.as_deref().into()).collect();
+        for (key, row) in self.oldest_first() {
+            let row = if added.is_empty() { row.clone() } else { row.cells().chain(added.iter().copied()).collect() };
+            table.insert(table.key(key.place(), row.encoded()), row);
+        }
+        table
+    }
+}
+
+impl Ages {
+    fn forget(&mut self, key: &Key) {
+        if let Some(age) = self.of.remove(key) {
+            self.keys.remove(&age);
+        }
     }
 }

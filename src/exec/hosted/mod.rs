@@ -32,6 +32,8 @@ pub struct Settings {
     /// The schemas in which tables are looked for. New ones go to the first that exists.
     pub search_path: Vec<String>,
     pub read_only: bool,
+    /// A name that [`crate::table::time_zone`] takes. `None` is UTC.
+    pub time_zone: Option<String>,
 }
 
 pub struct Prepared {

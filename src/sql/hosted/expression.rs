@@ -1,0 +1,395 @@
+//! Expressions, by precedence climbing.
+//!
+//! Everything that walks an expression recurses, so this is where its depth is bounded. Chains of
+//! `AND` and `OR`, and `IN` lists, are flat and do not count.
+
+use sqlparser::tokenizer::Token;
+
+use super::{Arithmetic, Comparison, Expr, ExprKind, Type, TypeName, is_next, names, refuse, unsupported};
+use crate::error::{Code, Error, Result};
+use crate::sql::Reader;
+use crate::sql::reader::string_of;
+
+pub const MAX_DEPTH: usize = 100;
+
+/// Functions that are written without parentheses.
+const NILADIC: &[&str] = &[
+    "current_timestamp",
+    "current_date",
+    "current_time",
+    "localtimestamp",
+    "localtime",
+    "current_user",
+    "session_user",
+    "current_role",
+    "user",
+    "current_catalog",
+    "current_schema",
+];
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Precedence {
+    Lowest,
+    Or,
+    And,
+    Not,
+    Is,
+    Comparison,
+    Membership,
+    Other,
+    Sum,
+    Product,
+    Sign,
+    Cast,
+}
+
+pub fn parse_expr(reader: &mut Reader) -> Result<Expr> {
+    Climber { reader, depth: 0, height: 0 }.above(Precedence::Lowest)
+}
+
+/// A `DEFAULT`, which must leave a `NOT NULL` after it alone.
+pub fn parse_default(reader: &mut Reader) -> Result<Expr> {
+    Climber { reader, depth: 0, height: 0 }.above(Precedence::Membership)
+}
+
+struct Climber<'r, 'a> {
+    reader: &'r mut Reader<'a>,
+    /// Of the recursion.
+    depth: usize,
+    /// Of the tallest tree that was read at this depth.
+    height: usize,
+}
+
+impl Climber<'_, '_> {
+    fn any(&mut self) -> Result<Expr> {
+        self.above(Precedence::Lowest)
+    }
+
+    /// Reads an expression whose operators all bind tighter than `floor`.
+    fn above(&mut self, floor: Precedence) -> Result<Expr> {
+        let beside = std::mem::take(&mut self.height);
+        self.depth += 1;
+        self.check_depth()?;
+        let mut expr = Expr { position: self.reader.position(), kind: self.operand()? };
+        while let Some(precedence) = self.next_precedence().filter(|next| *next > floor) {
+            self.height += 1;
+            self.check_depth()?;
+            expr = Expr { position: self.reader.position(), kind: self.operator(expr, precedence)? };
+        }
+        self.depth -= 1;
+        self.height = beside.max(self.height + 1);
+        Ok(expr)
+    }
+
+    fn check_depth(&self) -> Result<()> {
+        if self.depth.max(self.height) > MAX_DEPTH {
+            let message = format!("an expression is nested more than {MAX_DEPTH} deep");
+            return Err(Error::new(Code::TOO_COMPLEX, message).at(self.reader.position()));
+        }
+        Ok(())
+    }
+
+    fn next_precedence(&self) -> Option<Precedence> {
+        let reader = &self.reader;
+        let tests = |word: &&str| reader.peek_word(word) || reader.peek_words(&["NOT", word]);
+        Some(match reader.peek_token_ref().token {
+            Token::DoubleColon => Precedence::Cast,
+            Token::Mul | Token::Div | Token::Mod => Precedence::Product,
+            Token::Plus | Token::Minus => Precedence::Sum,
+            Token::StringConcat | Token::Arrow | Token::LongArrow => Precedence::Other,
+            Token::Eq | Token::Neq | Token::Lt | Token::LtEq | Token::Gt | Token::GtEq => Precedence::Comparison,
+            Token::Comma | Token::RParen | Token::RBracket | Token::EOF => return None,
+            Token::Word(_) if reader.peek_word("OR") => Precedence::Or,
+            Token::Word(_) if reader.peek_word("AND") => Precedence::And,
+            Token::Word(_) if ["IS", "ISNULL", "NOTNULL"].iter().any(|word| reader.peek_word(word)) => Precedence::Is,
+            Token::Word(_) if ["IN", "BETWEEN", "LIKE", "ILIKE", "SIMILAR"].iter().any(tests) => Precedence::Membership,
+            Token::Word(_) if reader.peek_word("COLLATE") || reader.peek_words(&["AT", "TIME"]) => Precedence::Other,
+            Token::Tilde | Token::TildeAsterisk | Token::ExclamationMarkTilde | Token::Caret => Precedence::Other,
+            Token::Ampersand | Token::Pipe | Token::ShiftLeft | Token::ShiftRight => Precedence::Other,
+            Token::AtArrow | Token::ArrowAt | Token::HashArrow | Token::HashLongArrow => Precedence::Other,
+            _ => return None,
+        })
+    }
+
+    fn operator(&mut self, left: Expr, precedence: Precedence) -> Result<ExprKind> {
+        match precedence {
+            Precedence::Or => self.chain(left, "OR", precedence).map(ExprKind::Or),
+            Precedence::And => self.chain(left, "AND", precedence).map(ExprKind::And),
+            Precedence::Is => self.test(left),
+            Precedence::Comparison => self.comparison(left),
+            Precedence::Membership => self.membership(left),
+            Precedence::Cast => {
+                self.reader.advance_token();
+                self.cast(left)
+            }
+            _ => self.binary(left, precedence),
+        }
+    }
+
+    fn chain(&mut self, first: Expr, word: &str, precedence: Precedence) -> Result<Vec<Expr>> {
+        let mut operands = vec![first];
+        while self.reader.word(word) {
+            operands.push(self.above(precedence)?);
+        }
+        Ok(operands)
+    }
+
+    fn binary(&mut self, left: Expr, precedence: Precedence) -> Result<ExprKind> {
+        let token = self.reader.peek_token().token;
+        let operator = match token {
+            Token::Plus => Some(Arithmetic::Add),
+            Token::Minus => Some(Arithmetic::Subtract),
+            Token::Mul => Some(Arithmetic::Multiply),
+            Token::Div => Some(Arithmetic::Divide),
+            Token::Mod => Some(Arithmetic::Remainder),
+            Token::StringConcat | Token::Arrow | Token::LongArrow => None,
+            _ => return Err(unsupported(self.reader, &format!("the operator {token}"))),
+        };
+        self.reader.advance_token();
+        let operands = [left, self.above(precedence)?];
+        Ok(match operator {
+            Some(operator) => ExprKind::Arithmetic(operator, operands.into()),
+            None => call(&token.to_string(), operands.into()),
+        })
+    }
+
+    fn cast(&mut self, operand: Expr) -> Result<ExprKind> {
+        Ok(ExprKind::Cast(operand.into(), names::type_name(self.reader)?))
+    }
+
+    /// What follows `IS`.
+    fn test(&mut self, left: Expr) -> Result<ExprKind> {
+        let position = left.position;
+        let word = self.reader.one_of("IS", &["IS", "ISNULL", "NOTNULL"])?;
+        let negated = word == "NOTNULL" || word == "IS" && self.reader.word("NOT");
+        let truth = |text: Option<&str>| Expr { kind: ExprKind::Literal(text.map(Into::into), Type::Bool), position };
+        const TESTS: &[&str] = &["NULL", "TRUE", "FALSE", "UNKNOWN", "DISTINCT"];
+        let (right, negated) = match if word == "IS" { self.reader.one_of("a test", TESTS)? } else { "NULL" } {
+            "NULL" => return Ok(not_if(negated, ExprKind::IsNull(left.into()), position)),
+            "DISTINCT" => (self.reader.expect_word("FROM").and_then(|()| self.above(Precedence::Is))?, !negated),
+            "UNKNOWN" => (truth(None), negated),
+            word => (truth(Some(word)), negated),
+        };
+        Ok(not_if(negated, ExprKind::Compare(Comparison::Same, [left, right].into()), position))
+    }
+
+    fn comparison(&mut self, left: Expr) -> Result<ExprKind> {
+        let (position, comparison) = (left.position, match self.reader.next_token().token {
+            Token::Eq => Comparison::Equal,
+            Token::Neq => Comparison::NotEqual,
+            Token::Lt => Comparison::Less,
+            Token::LtEq => Comparison::LessOrEqual,
+            Token::Gt => Comparison::Greater,
+            _ => Comparison::GreaterOrEqual,
+        });
+        match comparison {
+            Comparison::Equal if self.reader.word("ANY") || self.reader.word("SOME") => self.array(left),
+            Comparison::NotEqual if self.reader.word("ALL") => Ok(not_if(true, self.array(left)?, position)),
+            _ => {
+                refuse(self.reader, &["ANY", "SOME", "ALL"])?;
+                Ok(ExprKind::Compare(comparison, [left, self.above(Precedence::Comparison)?].into()))
+            }
+        }
+    }
+
+    /// What follows `= ANY`: the only place where there are arrays.
+    fn array(&mut self, left: Expr) -> Result<ExprKind> {
+        self.reader.symbol(Token::LParen)?;
+        let listed = self.reader.word("ARRAY") && self.reader.consume_token(&Token::LBracket);
+        let mut members = if listed { self.until(Token::RBracket)? } else { vec![self.above(Precedence::Cast)?] };
+        let mut element = None;
+        if self.reader.consume_token(&Token::DoubleColon) {
+            element = Some(names::type_name(self.reader)?.base);
+            self.reader.symbol(Token::LBracket).and_then(|()| self.reader.symbol(Token::RBracket))?;
+        }
+        self.reader.symbol(Token::RParen)?;
+        if !listed {
+            return Ok(ExprKind::InArray { operands: [left, members.remove(0)].into(), element });
+        }
+        if let Some(element) = element {
+            members = members.into_iter().map(|member| cast_to(member, element.into())).collect();
+        }
+        Ok(ExprKind::In(left.into(), members))
+    }
+
+    fn membership(&mut self, left: Expr) -> Result<ExprKind> {
+        let (position, negated) = (left.position, self.reader.word("NOT"));
+        refuse(self.reader, &["SIMILAR"])?;
+        let kind = match self.reader.one_of("a test", &["IN", "BETWEEN", "LIKE", "ILIKE"])? {
+            "IN" => {
+                self.reader.symbol(Token::LParen)?;
+                if is_next(self.reader, Token::RParen) {
+                    return Err(self.reader.expected("an expression"));
+                }
+                ExprKind::In(left.into(), self.until(Token::RParen)?)
+            }
+            "BETWEEN" => {
+                let low = self.above(Precedence::Membership)?;
+                self.reader.expect_word("AND")?;
+                ExprKind::Between([left, low, self.above(Precedence::Membership)?].into())
+            }
+            like => {
+                let pattern = self.above(Precedence::Membership)?;
+                let escape = match self.reader.word("ESCAPE") {
+                    true => self.above(Precedence::Membership)?,
+                    false => Expr { kind: ExprKind::Literal(Some("\\".into()), Type::Text), position },
+                };
+                call(&like.to_ascii_lowercase(), vec![left, pattern, escape])
+            }
+        };
+        Ok(not_if(negated, kind, position))
+    }
+
+    /// Expressions with commas between them, and then `close`.
+    fn until(&mut self, close: Token) -> Result<Vec<Expr>> {
+        let mut items = Vec::new();
+        while !self.reader.consume_token(&close) {
+            if !items.is_empty() && !self.reader.consume_token(&Token::Comma) {
+                return Err(self.reader.expected(&format!("a comma or {close}")));
+            }
+            items.push(self.any()?);
+        }
+        Ok(items)
+    }
+
+    fn operand(&mut self) -> Result<ExprKind> {
+        if let Some(literal) = literal(self.reader)? {
+            Ok(literal)
+        } else if self.reader.consume_token(&Token::LParen) {
+            let inner = self.any()?;
+            if is_next(self.reader, Token::Comma) {
+                return Err(unsupported(self.reader, "a row of values"));
+            }
+            self.reader.symbol(Token::RParen).map(|()| inner.kind)
+        } else if self.reader.consume_token(&Token::Minus) {
+            self.above(Precedence::Sign).map(negative)
+        } else if self.reader.consume_token(&Token::Plus) {
+            self.above(Precedence::Sign).map(|operand| operand.kind)
+        } else if self.reader.word("NOT") {
+            self.above(Precedence::Not).map(|operand| ExprKind::Not(operand.into()))
+        } else if self.reader.word("CASE") {
+            self.case()
+        } else {
+            self.named()
+        }
+    }
+
+    fn case(&mut self) -> Result<ExprKind> {
+        let subject = (!self.reader.peek_word("WHEN")).then(|| self.any()).transpose()?.map(Box::new);
+        let mut branches = Vec::new();
+        while branches.is_empty() || self.reader.peek_word("WHEN") {
+            branches.push([self.after("WHEN")?, self.after("THEN")?]);
+        }
+        let otherwise = self.reader.word("ELSE").then(|| self.any()).transpose()?.map(Box::new);
+        self.reader.expect_word("END").map(|()| ExprKind::Case { subject, branches, otherwise })
+    }
+
+    fn after(&mut self, word: &str) -> Result<Expr> {
+        self.reader.expect_word(word).and_then(|()| self.any())
+    }
+
+    /// A column or a call.
+    fn named(&mut self) -> Result<ExprKind> {
+        if ["SELECT", "EXISTS", "WITH"].iter().any(|word| self.reader.peek_word(word)) {
+            return Err(unsupported(self.reader, "a subquery"));
+        }
+        refuse(self.reader, &["ARRAY"])?;
+        if self.reader.word("CAST") {
+            self.reader.symbol(Token::LParen)?;
+            let operand = self.any()?;
+            let cast = self.reader.expect_word("AS").and_then(|()| self.cast(operand))?;
+            return self.reader.symbol(Token::RParen).map(|()| cast);
+        }
+        if let Some(name) = NILADIC.iter().find(|name| self.reader.word(name)) {
+            _ = self.reader.consume_tokens(&[Token::LParen, Token::RParen]);
+            return Ok(call(name, Vec::new()));
+        }
+        if !names::is_name_next(self.reader) {
+            return Err(self.reader.expected("an expression"));
+        }
+        let (mut table, mut name) = (None, names::name(self.reader)?);
+        while self.reader.consume_token(&Token::Period) {
+            table = Some(std::mem::replace(&mut name, names::label(self.reader)?));
+        }
+        match self.reader.consume_token(&Token::LParen) {
+            true => self.call(table.filter(|schema| schema != "pg_catalog").map_or(name.clone(), |it| it + "." + &name)),
+            false => Ok(ExprKind::Column { table, name }),
+        }
+    }
+
+    fn call(&mut self, name: String) -> Result<ExprKind> {
+        let distinct = self.reader.word("DISTINCT");
+        let counts_rows = name == "count" && !distinct && self.reader.consume_tokens(&[Token::Mul, Token::RParen]);
+        let arguments = if counts_rows { Vec::new() } else { self.until(Token::RParen)? };
+        refuse(self.reader, &["OVER", "FILTER"])?;
+        Ok(ExprKind::Call { name, arguments, distinct })
+    }
+}
+
+/// A constant or a parameter, if one is next.
+fn literal(reader: &mut Reader) -> Result<Option<ExprKind>> {
+    let kind = match &reader.peek_token_ref().token {
+        Token::Number(digits, _) => number(digits.replace('_', "")),
+        Token::HexStringLiteral(digits) => ExprKind::Literal(Some(format!("\\x{digits}")), Type::Bytea),
+        Token::Placeholder(name) => match name.strip_prefix('$').and_then(|number| number.parse::<u16>().ok()) {
+            Some(number @ 1..) => ExprKind::Parameter(usize::from(number) - 1),
+            _ => return Err(Error::new(Code::UNDEFINED_PARAMETER, format!("there is no parameter {name}"))),
+        },
+        Token::Word(_) if reader.peek_word("NULL") => ExprKind::Literal(None, Type::Unknown),
+        Token::Word(_) if reader.peek_word("TRUE") => ExprKind::Literal(Some("t".into()), Type::Bool),
+        Token::Word(_) if reader.peek_word("FALSE") => ExprKind::Literal(Some("f".into()), Type::Bool),
+        Token::Word(_) if reader.peek_word("DEFAULT") => ExprKind::Default,
+        Token::Word(_) => return typed_string(reader),
+        token => match string_of(token) {
+            Some(text) => ExprKind::Literal(Some(text.into()), Type::Unknown),
+            None => return Ok(None),
+        },
+    };
+    reader.advance_token();
+    Ok(Some(kind))
+}
+
+/// `DATE '2027-01-31'` and its like.
+fn typed_string(reader: &mut Reader) -> Result<Option<ExprKind>> {
+    let zoned = ["WITH", "WITHOUT"].iter().any(|word| reader.peek_words(&["TIMESTAMP", word]));
+    if !zoned && string_of(&reader.peek_nth_token_ref(1).token).is_none() {
+        return Ok(None);
+    }
+    let Some(ty) = names::known_type(reader)? else { return Ok(None) };
+    let (position, mut text) = (reader.position(), reader.string()?);
+    let units = ["YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND"];
+    text.extend(units.into_iter().find(|unit| ty.base == Type::Interval && reader.word(unit)));
+    let ty = if ty.base == Type::Char { ty.base.into() } else { ty };
+    Ok(Some(cast_to(Expr { kind: ExprKind::Literal(Some(text), Type::Unknown), position }, ty).kind))
+}
+
+fn number(text: String) -> ExprKind {
+    let ty = match text.parse::<i64>().map(i32::try_from) {
+        Ok(Ok(_)) => Type::Int4,
+        Ok(Err(_)) => Type::Int8,
+        Err(_) => Type::Numeric,
+    };
+    ExprKind::Literal(Some(text), ty)
+}
+
+/// The sign is part of a number, or the least integer would not be one.
+fn negative(operand: Expr) -> ExprKind {
+    match operand.kind {
+        ExprKind::Literal(Some(text), ty) if ty.is_number() => {
+            number(text.strip_prefix('-').map_or_else(|| format!("-{text}"), Into::into))
+        }
+        _ => ExprKind::Negate(operand.into()),
+    }
+}
+
+fn cast_to(operand: Expr, ty: TypeName) -> Expr {
+    Expr { position: operand.position, kind: ExprKind::Cast(operand.into(), ty) }
+}
+
+fn call(name: &str, arguments: Vec<Expr>) -> ExprKind {
+    ExprKind::Call { name: name.into(), arguments, distinct: false }
+}
+
+fn not_if(negated: bool, kind: ExprKind, position: usize) -> ExprKind {
+    if negated { ExprKind::Not(Expr { kind, position }.into()) } else { kind }
+}

@@ -1,0 +1,163 @@
+//! The names of tables, columns and types.
+
+use std::borrow::Cow;
+
+use sqlparser::tokenizer::Token;
+
+use super::{Identifier, TableRef, Type, TypeName, is_next, unsupported};
+use crate::error::{Code, Error, Result};
+use crate::sql::Reader;
+
+/// PostgreSQL's, so that a name that works here works in a mirror.
+const MAX_NAME_BYTES: usize = 63;
+const MAX_STRING_LENGTH: u32 = 10 << 20;
+
+/// The words that PostgreSQL takes as the name of a table or column only in quotes, in order.
+const RESERVED: &[&str] = &[
+    "all", "analyse", "analyze", "and", "any", "array", "as", "asc", "asymmetric", "authorization", "binary", "both",
+    "case", "cast", "check", "collate", "collation", "column", "concurrently", "constraint", "create", "cross",
+    "current_catalog", "current_date", "current_role", "current_schema", "current_time", "current_timestamp",
+    "current_user", "default", "deferrable", "desc", "distinct", "do", "else", "end", "except", "false", "fetch", "for",
+    "foreign", "freeze", "from", "full", "grant", "group", "having", "ilike", "in", "initially", "inner", "intersect",
+    "into", "is", "isnull", "join", "lateral", "leading", "left", "like", "limit", "localtime", "localtimestamp",
+    "natural", "not", "notnull", "null", "offset", "on", "only", "or", "order", "outer", "overlaps", "placing",
+    "primary", "references", "returning", "right", "select", "session_user", "similar", "some", "symmetric", "table",
+    "tablesample", "then", "to", "trailing", "true", "union", "unique", "user", "using", "variadic", "verbose", "when",
+    "where", "window", "with",
+];
+
+fn is_reserved(word: &str) -> bool {
+    RESERVED.binary_search_by(|reserved| reserved.bytes().cmp(word.bytes().map(|byte| byte.to_ascii_lowercase()))).is_ok()
+}
+
+/// A name as it must be written in SQL.
+pub fn quote(name: &str) -> Cow<'_, str> {
+    let plain = |character: char| matches!(character, 'a'..='z' | '0'..='9' | '_');
+    match name.starts_with(|first: char| !first.is_ascii_digit()) && name.chars().all(plain) && !is_reserved(name) {
+        true => name.into(),
+        false => format!("\"{}\"", name.replace('"', "\"\"")).into(),
+    }
+}
+
+pub fn is_name_next(reader: &Reader) -> bool {
+    matches!(reader.peek_token_ref().token, Token::Word(_)) && !reader.next_word().is_some_and(is_reserved)
+}
+
+pub fn name(reader: &mut Reader) -> Result<String> {
+    if reader.next_word().is_some_and(is_reserved) {
+        return Err(reader.expected("a name").with_hint("A reserved word is a name only in double quotes."));
+    }
+    label(reader)
+}
+
+/// A name where even a reserved word is one.
+pub fn label(reader: &mut Reader) -> Result<String> {
+    let (position, name) = (reader.position(), reader.identifier()?);
+    if name.len() > MAX_NAME_BYTES {
+        return Err(Error::new(Code::NAME_TOO_LONG, format!("a name may have at most {MAX_NAME_BYTES} bytes")).at(position));
+    }
+    Ok(name)
+}
+
+pub fn column(reader: &mut Reader) -> Result<Identifier> {
+    Ok(Identifier { position: reader.position(), name: name(reader)? })
+}
+
+pub fn table(reader: &mut Reader) -> Result<TableRef> {
+    _ = reader.word("ONLY");
+    let (position, first) = (reader.position(), name(reader)?);
+    Ok(match reader.consume_token(&Token::Period) {
+        true => TableRef { schema: Some(first), name: label(reader)?, position },
+        false => TableRef { schema: None, name: first, position },
+    })
+}
+
+/// `[[AS] name]`
+pub fn alias(reader: &mut Reader) -> Result<Option<String>> {
+    let is_bare = is_name_next(reader) && !reader.peek_word("SET");
+    (is_bare || reader.word("AS")).then(|| label(reader)).transpose()
+}
+
+/// Longer spellings come before those that they begin with.
+const SPELLINGS: &[(&[&str], Type)] = &[
+    (&["INTEGER"], Type::Int4),
+    (&["INT"], Type::Int4),
+    (&["BIGINT"], Type::Int8),
+    (&["SMALLINT"], Type::Int2),
+    (&["BOOLEAN"], Type::Bool),
+    (&["DECIMAL"], Type::Numeric),
+    (&["DEC"], Type::Numeric),
+    (&["REAL"], Type::Float4),
+    (&["DOUBLE", "PRECISION"], Type::Float8),
+    (&["DOUBLE"], Type::Float8),
+    (&["FLOAT"], Type::Float8),
+    (&["CHARACTER", "LARGE", "OBJECT"], Type::Text),
+    (&["CHARACTER", "VARYING"], Type::Varchar),
+    (&["CHAR", "VARYING"], Type::Varchar),
+    (&["CHARACTER"], Type::Char),
+    (&["CHAR"], Type::Char),
+    (&["LONG", "VARCHAR"], Type::Text),
+    (&["CLOB"], Type::Text),
+    (&["BINARY", "LARGE", "OBJECT"], Type::Bytea),
+    (&["BLOB"], Type::Bytea),
+];
+
+/// Reads a type, if the next word names one.
+pub fn known_type(reader: &mut Reader) -> Result<Option<TypeName>> {
+    let position = reader.position();
+    let (word, mut base) = match SPELLINGS.iter().find(|(words, _)| reader.words(words)) {
+        Some((words, base)) => (words[0], *base),
+        None => match reader.next_word().and_then(|word| Type::from_short_name(&word.to_ascii_lowercase())) {
+            Some(base) => (reader.identifier().map(|_| "")?, base),
+            None => return Ok(None),
+        },
+    };
+    // A mirror would have no way to hold a large object to its size, so none is promised here.
+    if matches!(base, Type::Text | Type::Bytea) && is_next(reader, Token::LParen) {
+        return Err(unsupported(reader, "a size for a large object").with_hint("Leave the size out, or use VARCHAR(n)."));
+    }
+    let signed = |reader: &mut Reader| {
+        let sign = if reader.consume_token(&Token::Minus) { -1 } else { 1 };
+        Ok(sign * i64::from(reader.number()?))
+    };
+    let sizes = if is_next(reader, Token::LParen) { reader.list(signed)? } else { Vec::new() };
+    if matches!(base, Type::Timestamp | Type::Time) && !reader.words(&["WITHOUT", "TIME", "ZONE"]) {
+        match (reader.words(&["WITH", "TIME", "ZONE"]), base) {
+            (true, Type::Time) => return Err(unsupported(reader, "time with time zone")),
+            (true, _) => base = Type::Timestamptz,
+            (false, _) => {}
+        }
+    }
+    if reader.words(&["FOR", "BIT", "DATA"]) {
+        if sizes.is_empty() && base == Type::Text {
+            return Ok(Some(Type::Bytea.into()));
+        }
+        return Err(unsupported(reader, "a binary string of limited size").with_hint("Use BLOB."));
+    }
+    let sized = |size: i64, scale: i64| TypeName { base, size: Some(size as u32), scale: scale as i16 };
+    Ok(Some(match (base, &sizes[..]) {
+        (Type::Char, []) if !word.is_empty() => sized(1, 0),
+        (_, []) => base.into(),
+        (_, [1..=24]) if word == "FLOAT" => Type::Float4.into(),
+        (_, [25..=53]) if word == "FLOAT" => Type::Float8.into(),
+        (Type::Char | Type::Varchar, &[length]) if (1..=MAX_STRING_LENGTH.into()).contains(&length) => sized(length, 0),
+        (Type::Numeric, &[digits @ 1..=1000]) => sized(digits, 0),
+        (Type::Numeric, &[digits @ 1..=1000, scale @ -1000..=1000]) => sized(digits, scale),
+        (Type::Time | Type::Timestamp | Type::Timestamptz, &[digits @ 0..]) => sized(digits.min(6), 0),
+        _ => return Err(Error::new(Code::INVALID_PARAMETER, format!("invalid size for type {base}")).at(position)),
+    }))
+}
+
+pub fn type_name(reader: &mut Reader) -> Result<TypeName> {
+    if reader.word("pg_catalog") {
+        reader.symbol(Token::Period)?;
+    }
+    if let Some(ty) = known_type(reader)? {
+        return Ok(ty);
+    }
+    let (position, name) = (reader.position(), reader.identifier()?);
+    Err(Error::new(Code::UNDEFINED_OBJECT, format!("type \"{name}\" does not exist in hosted tables")).at(position).with_hint(
+        "The types are boolean, smallint, integer, bigint, numeric, real, double precision, char, varchar, text, \
+         bytea, date, time, timestamp, timestamptz, uuid, json and jsonb.",
+    ))
+}
