@@ -49,7 +49,8 @@ impl TableDefinition {
         if !self.key.is_empty() {
             elements.push(format!("CONSTRAINT {} PRIMARY KEY ({})", quote(&self.key_name), self.key_list()));
         }
-        elements.extend(self.checks.iter().map(|check| format!("CONSTRAINT {} CHECK ({})", quote(&check.name), check.sql)));
+        elements
+            .extend(self.checks.iter().map(|check| format!("CONSTRAINT {} CHECK ({})", quote(&check.name), check.sql)));
         let (schema, name) = (quote(&self.name.schema), quote(&self.name.name));
         let mut ddl = format!("CREATE TABLE {schema}.{name} (\n    {}\n)", elements.join(",\n    "));
         ddl.extend(self.max_rows.map(|count| format!(" EVICTION BY LRUCOUNT {count} EVICTACTION DESTROY")));

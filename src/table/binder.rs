@@ -341,7 +341,9 @@ impl Binder {
         match (name, arguments, aggregate::Kind::named(name)) {
             (_, [] | [_], Some(kind)) => self.aggregate(name, kind, arguments.first(), distinct),
             _ if distinct => Err(Error::new(Code::WRONG_OBJECT_TYPE, format!("{name} is not an aggregate function"))),
-            ("coalesce", [_, ..], _) => self.conditionally(|binder| binder.choice(Operation::Coalesce, name, arguments)),
+            ("coalesce", [_, ..], _) => {
+                self.conditionally(|binder| binder.choice(Operation::Coalesce, name, arguments))
+            }
             ("greatest", [_, ..], _) => self.choice(Operation::Extreme { greatest: true }, name, arguments),
             ("least", [_, ..], _) => self.choice(Operation::Extreme { greatest: false }, name, arguments),
             ("nullif", [value, unwanted], _) => self.null_if(value, unwanted),
@@ -377,8 +379,11 @@ impl Binder {
         let as_text = || function::find(name, &[Type::Text; 2]).filter(|_| joins_text);
         let Some(signature) = function::find(name, &given).or_else(as_text) else {
             let given: Vec<String> = given.iter().map(Type::to_string).collect();
-            return Err(Error::new(Code::UNDEFINED_FUNCTION, format!("function {name}({}) does not exist", given.join(", ")))
-                .with_hint("Hosted tables have only some of PostgreSQL's functions, and arguments may need casts."));
+            return Err(Error::new(
+                Code::UNDEFINED_FUNCTION,
+                format!("function {name}({}) does not exist", given.join(", ")),
+            )
+            .with_hint("Hosted tables have only some of PostgreSQL's functions, and arguments may need casts."));
         };
         if arguments.is_empty() {
             return Ok(Node::leaf(Operation::Call(signature.function), signature.gives, signature.varies));
@@ -389,7 +394,13 @@ impl Binder {
         self.node(Operation::Call(signature.function), operands, signature.gives)
     }
 
-    fn aggregate(&mut self, name: &str, kind: aggregate::Kind, argument: Option<&Expr>, distinct: bool) -> Result<Node> {
+    fn aggregate(
+        &mut self,
+        name: &str,
+        kind: aggregate::Kind,
+        argument: Option<&Expr>,
+        distinct: bool,
+    ) -> Result<Node> {
         let Some(mut aggregates) = self.aggregates.take() else {
             return Err(Error::new(Code::GROUPING_ERROR, "aggregate functions are not allowed here"));
         };

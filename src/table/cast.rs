@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
+use super::number;
 use super::time::{self, DAY, Zone};
 use super::value::Value;
-use super::number;
 use crate::error::{Code, Error, Result};
 use crate::sql::hosted::{Type, TypeName};
 

@@ -22,7 +22,8 @@ impl Filter {
     pub fn compile(sql: &str, schema: &Schema) -> Result<Filter> {
         let typed = |column: &event::Column| (column.name.clone(), Type::from_oid(column.type_oid).into());
         let (columns, width) = (schema.columns.iter().map(typed).collect::<Vec<_>>(), schema.columns.len());
-        let range = |name: &str, offset, qualified| Range { name: name.into(), columns: columns.clone(), offset, qualified };
+        let range =
+            |name: &str, offset, qualified| Range { name: name.into(), columns: columns.clone(), offset, qualified };
         let mut binder = Binder::default();
         binder.ranges = vec![range("old", width, true), range("new", 0, true), range(&schema.table.name, 0, false)];
         let condition = binder.condition(&parse_expression(sql)?, "WHERE")?;

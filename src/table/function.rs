@@ -153,7 +153,9 @@ pub fn lower(text: &str) -> String {
 
 /// A letter whose other case is several letters, such as `ß`, stays as it is.
 fn map_each<I: ExactSizeIterator<Item = char>>(text: &str, map: fn(char) -> I) -> String {
-    text.chars().map(|letter| Some(map(letter)).filter(|to| to.len() == 1).and_then(I::last).unwrap_or(letter)).collect()
+    text.chars()
+        .map(|letter| Some(map(letter)).filter(|to| to.len() == 1).and_then(I::last).unwrap_or(letter))
+        .collect()
 }
 
 fn ilike(arguments: &[Value<'_>]) -> Result<Value<'static>> {

@@ -11,9 +11,9 @@ use crate::sql::hosted::{Arithmetic, Type};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Interval {
-    months: i32,
-    days: i32,
-    micros: i64,
+    pub months: i32,
+    pub days: i32,
+    pub micros: i64,
 }
 
 /// The spellings of each unit, and its months, days and microseconds.
@@ -145,7 +145,13 @@ pub fn signature(operator: Arithmetic, left: Type, right: Type) -> Option<[Type;
 }
 
 /// The operands fit a [`signature`] whose result is `ty`, and neither is NULL.
-pub fn calculate(operator: Arithmetic, a: &Value<'_>, b: &Value<'_>, ty: Type, zone: Zone<'_>) -> Result<Value<'static>> {
+pub fn calculate(
+    operator: Arithmetic,
+    a: &Value<'_>,
+    b: &Value<'_>,
+    ty: Type,
+    zone: Zone<'_>,
+) -> Result<Value<'static>> {
     let subtracts = operator == Arithmetic::Subtract;
     let signed = |interval: Interval| if subtracts { interval.negated() } else { Some(interval) };
     let result = match (a, b) {

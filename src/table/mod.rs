@@ -13,14 +13,15 @@ mod key;
 mod node;
 mod number;
 mod tables;
-mod time;
+pub mod time;
 mod typing;
 mod value;
 
 pub use aggregate::{Accumulator, Aggregate};
 pub use binder::{Binder, Parameter, Range, no_column};
-pub use cast::{Coercion, fit};
+
 pub use filter::Filter;
+pub use interval::Interval;
 pub use key::Key;
 pub use node::{Environment, Node, Operation, Varies};
 pub use tables::{PLACE_COUNTER, Tables, footprint};

@@ -40,7 +40,9 @@ pub enum Operation {
     Negate,
     Not,
     /// `AND` is decided by a false operand, and `OR` by a true one.
-    Junction { decided_by: bool },
+    Junction {
+        decided_by: bool,
+    },
     IsNull,
     Compare(Comparison),
     Arithmetic(Arithmetic),
@@ -54,7 +56,9 @@ pub enum Operation {
     Case,
     Coalesce,
     /// `GREATEST` or `LEAST`.
-    Extreme { greatest: bool },
+    Extreme {
+        greatest: bool,
+    },
     Call(Function),
 }
 
@@ -119,7 +123,9 @@ impl Node {
                 Cell::Absent => return Err(Error::new(NOT_SENT, "a column that is needed was not sent")),
                 cell => Value::read(cell, self.ty.base)?,
             },
-            Operation::Cast(coercion) => cast(operand(0)?, self.operands[0].ty.base, self.ty, *coercion, environment.zone)?,
+            Operation::Cast(coercion) => {
+                cast(operand(0)?, self.operands[0].ty.base, self.ty, *coercion, environment.zone)?
+            }
             Operation::Negate => number::negate(&operand(0)?, self.ty.base)?,
             Operation::Not => match operand(0)? {
                 Value::Bool(truth) => Value::Bool(!truth),

@@ -1,30 +1,71 @@
 //! Runs statements on hosted tables.
+//!
+//! A statement is bound to a plan once, and again whenever the catalog has changed. Writes happen
+//! on the leader, under its locks, and stay private to their transaction until the journal has
+//! applied them. Reads take no locks: each sees what was committed when it began, with its own
+//! transaction's writes on top. That is READ COMMITTED, and there is no other level.
+
+mod connection;
+mod copy;
+mod define;
+mod forward;
+mod locks;
+mod plan;
+mod query;
+mod relation;
+mod transaction;
+mod write;
 
 use std::sync::Arc;
 
-use super::{Description, Notice, Outcome};
+pub use connection::{Connection, Prepared};
+use parking_lot::Mutex;
+pub use relation::{Relation, RelationColumn};
+use serde::{Deserialize, Serialize};
+pub use transaction::Savepoint;
+use transaction::Term;
+
 use crate::cluster::Cluster;
-use crate::error::Result;
-use crate::event::Row;
+use crate::error::{Code, Error, Result};
 use crate::sql::Role;
-use crate::sql::hosted::{Expr, Statement};
 
 /// What the connections of a member share.
-pub struct Engine {}
+pub struct Engine {
+    cluster: Arc<Cluster>,
+    max_table_bytes: u64,
+    /// The latest in which this member led.
+    term: Mutex<Option<Arc<Term>>>,
+}
 
 impl Engine {
     /// Also serves the statements that other members forward.
-    pub fn start(_cluster: Arc<Cluster>, _max_table_bytes: u64) -> Arc<Engine> {
-        todo!()
+    pub fn start(cluster: Arc<Cluster>, max_table_bytes: u64) -> Arc<Engine> {
+        let engine = Arc::new(Engine { cluster, max_table_bytes, term: Mutex::default() });
+        let weak = Arc::downgrade(&engine);
+        engine.cluster.accept_streams(move |replies, requests| forward::serve(weak.upgrade(), replies, requests));
+        engine
     }
 
-    pub fn connect(self: &Arc<Self>, _settings: Settings) -> Connection {
-        todo!()
+    pub fn connect(self: &Arc<Self>, settings: Settings) -> Connection {
+        Connection::new(self.clone(), settings)
+    }
+
+    fn leading_term(&self) -> Result<Arc<Term>> {
+        let number = self.cluster.leading_term().ok_or_else(leader_changed)?;
+        let mut latest = self.term.lock();
+        latest.take_if(|term| term.number < number);
+        Ok(latest.get_or_insert_with(|| Arc::new(Term::new(number))).clone())
+    }
+
+    /// Returns once this member has all that was committed before the call.
+    async fn catch_up(&self) -> Result<()> {
+        let is_current = self.cluster.leading_term().is_some() && self.cluster.has_lease();
+        if is_current { Ok(()) } else { self.cluster.catch_up().await }
     }
 }
 
 /// What statements need to know of their session.
-#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     pub user: String,
     pub database: String,
@@ -36,100 +77,19 @@ pub struct Settings {
     pub time_zone: Option<String>,
 }
 
-pub struct Prepared {
-    pub description: Description,
+fn leader_changed() -> Error {
+    Error::new(Code::SERIALIZATION_FAILURE, "the cluster's leader changed, and the transaction was rolled back")
+        .with_hint("Run the transaction again.")
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Savepoint {}
-
-/// One client's work. A transaction begins with the first statement after a commit or a rollback.
-///
-/// To cancel a statement, drop its future. After that, as after any error, roll back wholly or to a
-/// savepoint. Dropping the connection rolls back.
-pub struct Connection {
-    pub settings: Settings,
-    /// For the caller to take after each call.
-    pub notices: Vec<Notice>,
+fn out_of_memory(what: &str, limit: u64) -> Error {
+    Error::new(Code::OUT_OF_MEMORY, format!("{what} would take more than {} MB of memory", limit >> 20))
+        .with_hint("Work on fewer rows, delete some, or start the server with a larger --max-table-memory.")
 }
 
-impl Connection {
-    /// A parameter whose type is 0, or is not given, takes it from its use.
-    pub async fn prepare(&mut self, _statement: Statement, _parameter_oids: &[u32]) -> Result<Prepared> {
-        todo!()
+/// Lets other tasks run, and a statement be cancelled, once in so many rows.
+async fn pace(row: usize) {
+    if row % 1024 == 1023 {
+        tokio::task::yield_now().await;
     }
-
-    pub async fn execute(&mut self, _prepared: &Prepared, _parameters: &Row) -> Result<Outcome> {
-        todo!()
-    }
-
-    /// Takes the data that [`Outcome::CopyIn`] asked for, cut anywhere.
-    pub async fn copy_data(&mut self, _data: &[u8]) -> Result<()> {
-        todo!()
-    }
-
-    pub async fn copy_done(&mut self) -> Result<Outcome> {
-        todo!()
-    }
-
-    /// Ends the transaction, also if it fails. It goes on if the future is dropped.
-    pub async fn commit(&mut self) -> Result<()> {
-        todo!()
-    }
-
-    pub async fn rollback(&mut self) {
-        todo!()
-    }
-
-    pub fn savepoint(&self) -> Savepoint {
-        todo!()
-    }
-
-    pub async fn rollback_to(&mut self, _savepoint: Savepoint) -> Result<()> {
-        todo!()
-    }
-
-    pub fn has_written(&self) -> bool {
-        todo!()
-    }
-
-    /// Whether others may be waiting for this transaction.
-    pub fn holds_locks(&self) -> bool {
-        todo!()
-    }
-}
-
-/// Rows that are not a hosted table's, such as those of a view.
-pub struct Relation {
-    pub columns: Vec<RelationColumn>,
-    pub rows: Vec<Row>,
-}
-
-pub struct RelationColumn {
-    pub name: String,
-    pub type_oid: u32,
-    /// Whether it holds names that compare without case.
-    pub ignore_case: bool,
-}
-
-impl Relation {
-    /// Describes a `SELECT` or `COPY TO` that reads these rows, whichever table it names.
-    pub fn describe(&self, _statement: &Statement, _parameter_oids: &[u32]) -> Result<Description> {
-        todo!()
-    }
-
-    pub async fn query(
-        &self,
-        _statement: &Statement,
-        _parameter_oids: &[u32],
-        _parameters: &Row,
-        _settings: &Settings,
-    ) -> Result<Outcome> {
-        todo!()
-    }
-}
-
-/// The value, as text, of an expression that reads no table. Its parameters are strings.
-pub fn evaluate(_expr: &Expr, _parameters: &Row) -> Result<Option<String>> {
-    todo!()
 }

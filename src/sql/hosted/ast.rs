@@ -43,6 +43,20 @@ pub enum Definition {
     DropIndex,
 }
 
+impl Definition {
+    pub fn tag(&self) -> &'static str {
+        match self {
+            Definition::CreateSchema { .. } => "CREATE SCHEMA",
+            Definition::DropSchema { .. } => "DROP SCHEMA",
+            Definition::CreateTable(_) => "CREATE TABLE",
+            Definition::AlterTable { .. } => "ALTER TABLE",
+            Definition::DropTable { .. } => "DROP TABLE",
+            Definition::CreateIndex { .. } => "CREATE INDEX",
+            Definition::DropIndex => "DROP INDEX",
+        }
+    }
+}
+
 /// A folded name, and where it stands in the text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Identifier {

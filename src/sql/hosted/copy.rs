@@ -50,15 +50,21 @@ fn format(reader: &mut Reader, stream: &str) -> Result<CopyFormat> {
 
 impl Options {
     fn read(&mut self, reader: &mut Reader) -> Result<()> {
-        const NAMES: &[&str] = &["FORMAT", "CSV", "HEADER", "DELIMITER", "QUOTE", "ESCAPE", "NULL", "FREEZE", "ENCODING"];
-        refuse(reader, &["BINARY", "FORCE", "FORCE_QUOTE", "FORCE_NULL", "FORCE_NOT_NULL", "ON_ERROR", "DEFAULT", "WHERE"])?;
+        const NAMES: &[&str] =
+            &["FORMAT", "CSV", "HEADER", "DELIMITER", "QUOTE", "ESCAPE", "NULL", "FREEZE", "ENCODING"];
+        refuse(
+            reader,
+            &["BINARY", "FORCE", "FORCE_QUOTE", "FORCE_NULL", "FORCE_NOT_NULL", "ON_ERROR", "DEFAULT", "WHERE"],
+        )?;
         let name = reader.one_of("an option of COPY", NAMES)?;
         _ = reader.word("AS");
         match name {
             "CSV" => self.csv = true,
             "FORMAT" => match reader.value("a format")?.to_ascii_lowercase().as_str() {
                 format @ ("csv" | "text") => self.csv = format == "csv",
-                format => return Err(unsupported(reader, &format!("the format {format}")).with_hint("Use text or csv.")),
+                format => {
+                    return Err(unsupported(reader, &format!("the format {format}")).with_hint("Use text or csv."));
+                }
             },
             "HEADER" if reader.word("MATCH") => self.header = Some(Heading::Match),
             "HEADER" => self.header = switch(reader).then_some(Heading::Present),
@@ -87,7 +93,9 @@ impl Options {
             _ if !csv && quote.or(escape).is_some() => "QUOTE and ESCAPE need the format csv",
             b'\\' | b'.' | b'a'..=b'z' | b'0'..=b'9' if !csv => "this delimiter would be taken for part of an escape",
             delimiter if csv && delimiter == format.quote => "the delimiter and the quote must differ",
-            delimiter if format.null.contains([delimiter.into(), '\r', '\n']) => "NULL cannot hold the delimiter or a line break",
+            delimiter if format.null.contains([delimiter.into(), '\r', '\n']) => {
+                "NULL cannot hold the delimiter or a line break"
+            }
             _ => return Ok(format),
         };
         Err(Error::new(Code::INVALID_PARAMETER, format!("COPY: {problem}")))
@@ -107,6 +115,9 @@ fn switch(reader: &mut Reader) -> bool {
 fn character(reader: &mut Reader, option: &str) -> Result<u8> {
     match *reader.string()?.as_bytes() {
         [byte] if byte != b'\r' && byte != b'\n' => Ok(byte),
-        _ => Err(Error::new(Code::NOT_SUPPORTED, format!("COPY's {option} must be one ASCII character, and no line break"))),
+        _ => Err(Error::new(
+            Code::NOT_SUPPORTED,
+            format!("COPY's {option} must be one ASCII character, and no line break"),
+        )),
     }
 }

@@ -14,8 +14,22 @@ const IF_EXISTS: &[&str] = &["IF", "EXISTS"];
 /// Reads which kind of thing is defined.
 fn kind(reader: &mut Reader) -> Result<&'static str> {
     const LACKED: &[&str] = &[
-        "UNIQUE", "VIEW", "MATERIALIZED", "SEQUENCE", "FUNCTION", "PROCEDURE", "TRIGGER", "TYPE", "DOMAIN", "EXTENSION",
-        "DATABASE", "TEMP", "TEMPORARY", "UNLOGGED", "OR", "GLOBAL",
+        "UNIQUE",
+        "VIEW",
+        "MATERIALIZED",
+        "SEQUENCE",
+        "FUNCTION",
+        "PROCEDURE",
+        "TRIGGER",
+        "TYPE",
+        "DOMAIN",
+        "EXTENSION",
+        "DATABASE",
+        "TEMP",
+        "TEMPORARY",
+        "UNLOGGED",
+        "OR",
+        "GLOBAL",
     ];
     refuse(reader, LACKED)?;
     ["TABLE", "SCHEMA", "INDEX"].into_iter().find(|kind| reader.word(kind)).ok_or_else(|| {
@@ -64,7 +78,8 @@ fn create_table(reader: &mut Reader, if_not_exists: bool) -> Result<CreateTable>
     refuse(reader, &["AS", "PARTITION", "OF"])?;
     let mut changes = reader.list(element)?.concat();
     changes.sort_by_key(|change| !matches!(change, TableChange::AddColumn { .. }));
-    let mut create = CreateTable { table, if_not_exists, changes, max_rows: None, disk_store: None, ignored: Vec::new() };
+    let mut create =
+        CreateTable { table, if_not_exists, changes, max_rows: None, disk_store: None, ignored: Vec::new() };
     placement::clauses(reader, &mut create)?;
     Ok(create)
 }
@@ -190,7 +205,8 @@ fn identity(reader: &mut Reader, ty: Type) -> Result<Sequence> {
             let option = reader.one_of("an option of the identity", &["START", "INCREMENT"])?;
             _ = reader.word("WITH") || reader.word("BY");
             let expected = reader.expected("a positive whole number");
-            let value = reader.next_token().token.to_string().parse().ok().filter(|value| *value > 0).ok_or(expected)?;
+            let value =
+                reader.next_token().token.to_string().parse().ok().filter(|value| *value > 0).ok_or(expected)?;
             *if option == "START" { &mut sequence.start } else { &mut sequence.increment } = value;
             _ = reader.consume_token(&Token::Comma);
         }

@@ -174,14 +174,17 @@ impl Climber<'_, '_> {
     }
 
     fn comparison(&mut self, left: Expr) -> Result<ExprKind> {
-        let (position, comparison) = (left.position, match self.reader.next_token().token {
-            Token::Eq => Comparison::Equal,
-            Token::Neq => Comparison::NotEqual,
-            Token::Lt => Comparison::Less,
-            Token::LtEq => Comparison::LessOrEqual,
-            Token::Gt => Comparison::Greater,
-            _ => Comparison::GreaterOrEqual,
-        });
+        let (position, comparison) = (
+            left.position,
+            match self.reader.next_token().token {
+                Token::Eq => Comparison::Equal,
+                Token::Neq => Comparison::NotEqual,
+                Token::Lt => Comparison::Less,
+                Token::LtEq => Comparison::LessOrEqual,
+                Token::Gt => Comparison::Greater,
+                _ => Comparison::GreaterOrEqual,
+            },
+        );
         match comparison {
             Comparison::Equal if self.reader.word("ANY") || self.reader.word("SOME") => self.array(left),
             Comparison::NotEqual if self.reader.word("ALL") => Ok(not_if(true, self.array(left)?, position)),
@@ -312,7 +315,9 @@ impl Climber<'_, '_> {
             table = Some(std::mem::replace(&mut name, names::label(self.reader)?));
         }
         match self.reader.consume_token(&Token::LParen) {
-            true => self.call(table.filter(|schema| schema != "pg_catalog").map_or(name.clone(), |it| it + "." + &name)),
+            true => {
+                self.call(table.filter(|schema| schema != "pg_catalog").map_or(name.clone(), |it| it + "." + &name))
+            }
             false => Ok(ExprKind::Column { table, name }),
         }
     }

@@ -29,8 +29,8 @@ const UNSUPPORTED: &[&str] = &[
 /// Reads one statement, up to its end.
 pub fn parse(reader: &mut Reader) -> Result<Statement> {
     const STARTS: &[&str] = &[
-        "SELECT", "INSERT", "UPDATE", "DELETE", "PUT", "COPY", "TABLE", "TRUNCATE", "CREATE", "ALTER", "DROP", "VACUUM",
-        "ANALYZE",
+        "SELECT", "INSERT", "UPDATE", "DELETE", "PUT", "COPY", "TABLE", "TRUNCATE", "CREATE", "ALTER", "DROP",
+        "VACUUM", "ANALYZE",
     ];
     let Some(start) = STARTS.iter().find(|word| reader.word(word)) else {
         refuse(reader, UNSUPPORTED)?;
@@ -99,7 +99,9 @@ fn skip_group(reader: &mut Reader) -> Result<()> {
 
 fn unsupported(reader: &Reader, what: &str) -> Error {
     Error::new(Code::NOT_SUPPORTED, format!("{what} is not supported on hosted tables"))
-        .with_hint("Hosted tables have a small part of SQL. Mirror them to a database with a DBSynchronizer for the rest.")
+        .with_hint(
+            "Hosted tables have a small part of SQL. Mirror them to a database with a DBSynchronizer for the rest.",
+        )
         .at(reader.position())
 }
 

@@ -14,20 +14,112 @@ const MAX_STRING_LENGTH: u32 = 10 << 20;
 
 /// The words that PostgreSQL takes as the name of a table or column only in quotes, in order.
 const RESERVED: &[&str] = &[
-    "all", "analyse", "analyze", "and", "any", "array", "as", "asc", "asymmetric", "authorization", "binary", "both",
-    "case", "cast", "check", "collate", "collation", "column", "concurrently", "constraint", "create", "cross",
-    "current_catalog", "current_date", "current_role", "current_schema", "current_time", "current_timestamp",
-    "current_user", "default", "deferrable", "desc", "distinct", "do", "else", "end", "except", "false", "fetch", "for",
-    "foreign", "freeze", "from", "full", "grant", "group", "having", "ilike", "in", "initially", "inner", "intersect",
-    "into", "is", "isnull", "join", "lateral", "leading", "left", "like", "limit", "localtime", "localtimestamp",
-    "natural", "not", "notnull", "null", "offset", "on", "only", "or", "order", "outer", "overlaps", "placing",
-    "primary", "references", "returning", "right", "select", "session_user", "similar", "some", "symmetric", "table",
-    "tablesample", "then", "to", "trailing", "true", "union", "unique", "user", "using", "variadic", "verbose", "when",
-    "where", "window", "with",
+    "all",
+    "analyse",
+    "analyze",
+    "and",
+    "any",
+    "array",
+    "as",
+    "asc",
+    "asymmetric",
+    "authorization",
+    "binary",
+    "both",
+    "case",
+    "cast",
+    "check",
+    "collate",
+    "collation",
+    "column",
+    "concurrently",
+    "constraint",
+    "create",
+    "cross",
+    "current_catalog",
+    "current_date",
+    "current_role",
+    "current_schema",
+    "current_time",
+    "current_timestamp",
+    "current_user",
+    "default",
+    "deferrable",
+    "desc",
+    "distinct",
+    "do",
+    "else",
+    "end",
+    "except",
+    "false",
+    "fetch",
+    "for",
+    "foreign",
+    "freeze",
+    "from",
+    "full",
+    "grant",
+    "group",
+    "having",
+    "ilike",
+    "in",
+    "initially",
+    "inner",
+    "intersect",
+    "into",
+    "is",
+    "isnull",
+    "join",
+    "lateral",
+    "leading",
+    "left",
+    "like",
+    "limit",
+    "localtime",
+    "localtimestamp",
+    "natural",
+    "not",
+    "notnull",
+    "null",
+    "offset",
+    "on",
+    "only",
+    "or",
+    "order",
+    "outer",
+    "overlaps",
+    "placing",
+    "primary",
+    "references",
+    "returning",
+    "right",
+    "select",
+    "session_user",
+    "similar",
+    "some",
+    "symmetric",
+    "table",
+    "tablesample",
+    "then",
+    "to",
+    "trailing",
+    "true",
+    "union",
+    "unique",
+    "user",
+    "using",
+    "variadic",
+    "verbose",
+    "when",
+    "where",
+    "window",
+    "with",
 ];
 
 fn is_reserved(word: &str) -> bool {
-    RESERVED.binary_search_by(|reserved| reserved.bytes().cmp(word.bytes().map(|byte| byte.to_ascii_lowercase()))).is_ok()
+    RESERVED
+        .binary_search_by(|reserved| reserved.bytes().cmp(word.bytes().map(|byte| byte.to_ascii_lowercase())))
+        .is_ok()
 }
 
 /// A name as it must be written in SQL.
@@ -54,7 +146,9 @@ pub fn name(reader: &mut Reader) -> Result<String> {
 pub fn label(reader: &mut Reader) -> Result<String> {
     let (position, name) = (reader.position(), reader.identifier()?);
     if name.len() > MAX_NAME_BYTES {
-        return Err(Error::new(Code::NAME_TOO_LONG, format!("a name may have at most {MAX_NAME_BYTES} bytes")).at(position));
+        return Err(
+            Error::new(Code::NAME_TOO_LONG, format!("a name may have at most {MAX_NAME_BYTES} bytes")).at(position)
+        );
     }
     Ok(name)
 }
@@ -114,7 +208,9 @@ pub fn known_type(reader: &mut Reader) -> Result<Option<TypeName>> {
     };
     // A mirror would have no way to hold a large object to its size, so none is promised here.
     if matches!(base, Type::Text | Type::Bytea) && is_next(reader, Token::LParen) {
-        return Err(unsupported(reader, "a size for a large object").with_hint("Leave the size out, or use VARCHAR(n)."));
+        return Err(
+            unsupported(reader, "a size for a large object").with_hint("Leave the size out, or use VARCHAR(n).")
+        );
     }
     let signed = |reader: &mut Reader| {
         let sign = if reader.consume_token(&Token::Minus) { -1 } else { 1 };
@@ -143,7 +239,7 @@ pub fn known_type(reader: &mut Reader) -> Result<Option<TypeName>> {
         (Type::Char | Type::Varchar, &[length]) if (1..=MAX_STRING_LENGTH.into()).contains(&length) => sized(length, 0),
         (Type::Numeric, &[digits @ 1..=1000]) => sized(digits, 0),
         (Type::Numeric, &[digits @ 1..=1000, scale @ -1000..=1000]) => sized(digits, scale),
-        (Type::Time | Type::Timestamp | Type::Timestamptz, &[digits @ 0..]) => sized(digits.min(6), 0),
+        (Type::Time | Type::Timestamp | Type::Timestamptz, &[digits @ (0..)]) => sized(digits.min(6), 0),
         _ => return Err(Error::new(Code::INVALID_PARAMETER, format!("invalid size for type {base}")).at(position)),
     }))
 }
@@ -156,8 +252,10 @@ pub fn type_name(reader: &mut Reader) -> Result<TypeName> {
         return Ok(ty);
     }
     let (position, name) = (reader.position(), reader.identifier()?);
-    Err(Error::new(Code::UNDEFINED_OBJECT, format!("type \"{name}\" does not exist in hosted tables")).at(position).with_hint(
-        "The types are boolean, smallint, integer, bigint, numeric, real, double precision, char, varchar, text, \
+    Err(Error::new(Code::UNDEFINED_OBJECT, format!("type \"{name}\" does not exist in hosted tables"))
+        .at(position)
+        .with_hint(
+            "The types are boolean, smallint, integer, bigint, numeric, real, double precision, char, varchar, text, \
          bytea, date, time, timestamp, timestamptz, uuid, json and jsonb.",
-    ))
+        ))
 }

@@ -66,7 +66,8 @@ pub fn clauses(reader: &mut Reader, create: &mut CreateTable) -> Result<()> {
             return Err(unsupported(reader, clause).with_hint(*hint));
         } else {
             let ignored = WITHOUT_EFFECT.iter().map(|(words, _)| words[0]);
-            let known: Vec<&str> = ["ASYNCEVENTLISTENER", "PERSISTENT", "EVICTION"].into_iter().chain(ignored).collect();
+            let known: Vec<&str> =
+                ["ASYNCEVENTLISTENER", "PERSISTENT", "EVICTION"].into_iter().chain(ignored).collect();
             return Err(reader.expected_one_of("a clause of CREATE TABLE", &known));
         }
     }

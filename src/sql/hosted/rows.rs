@@ -42,8 +42,9 @@ pub fn select(reader: &mut Reader) -> Result<Select> {
 
 /// These columns of every row, or with none named, all columns.
 pub fn select_all(table: TableRef, columns: Vec<Identifier>) -> Select {
-    let item = |Identifier { name, position }| {
-        Item::One { expr: Expr { kind: ExprKind::Column { table: None, name }, position }, alias: None }
+    let item = |Identifier { name, position }| Item::One {
+        expr: Expr { kind: ExprKind::Column { table: None, name }, position },
+        alias: None,
     };
     let items = if columns.is_empty() { vec![Item::All(None)] } else { columns.into_iter().map(item).collect() };
     Select { items, from: Some(Source::Table(Target { table, alias: None })), ..Select::default() }
@@ -76,7 +77,8 @@ fn source(reader: &mut Reader) -> Result<Source> {
     } else {
         return Err(unsupported(reader, &format!("the function {table} in FROM")).at(table.position));
     };
-    let joins = ["JOIN", "INNER", "LEFT", "RIGHT", "FULL", "CROSS", "NATURAL"].iter().any(|word| reader.peek_word(word));
+    let joins =
+        ["JOIN", "INNER", "LEFT", "RIGHT", "FULL", "CROSS", "NATURAL"].iter().any(|word| reader.peek_word(word));
     if joins || is_next(reader, Token::Comma) { Err(unsupported(reader, "a join")) } else { Ok(source) }
 }
 

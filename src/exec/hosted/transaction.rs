@@ -1,0 +1,418 @@
+//! A transaction's locks and its writes, and their way into the journal.
+//!
+//! Whoever writes a row holds its lock until the write is applied. So a row whose lock was just
+//! taken has no write of this transaction's, and a bulk load never has to index what it wrote.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use imbl::OrdMap;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::locks::{Grant, Lock, Locks, Owner};
+use super::{Engine, leader_changed, out_of_memory};
+use crate::catalog::{Id, TableDefinition};
+use crate::error::{Code, Error, Result};
+use crate::event::{self, BlockBuilder, Change, Header, Op, Row};
+use crate::state::{Command, Commit, Counter, Part};
+use crate::table::{Key, footprint};
+
+/// How much a transaction writes between two looks at the memory limit.
+const MEMORY_CHECK_BYTES: u64 = 256 << 10;
+const PARTS_IN_FLIGHT: usize = 8;
+const TERM_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// What lasts as long as one leadership.
+pub struct Term {
+    pub number: u64,
+    locks: Locks,
+    next_owner: AtomicU64,
+    /// The last value handed out, by table and column.
+    counters: Mutex<HashMap<(Id, usize), i64>>,
+    /// What open transactions will add to the tables' memory.
+    reserved: AtomicI64,
+}
+
+impl Term {
+    pub fn new(number: u64) -> Term {
+        // Events show a transaction's number, so it starts above those of earlier terms.
+        let next_owner = AtomicU64::new(event::now() as u64);
+        Term { number, locks: Locks::default(), next_owner, counters: Mutex::default(), reserved: AtomicI64::new(0) }
+    }
+}
+
+/// How far a transaction has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Savepoint {
+    pub(super) writes: usize,
+    pub(super) locks: usize,
+}
+
+/// With neither row, it empties the table.
+pub struct Write {
+    pub table: Id,
+    /// Of the row after the write, if there is one.
+    pub key: Key,
+    /// The key that an update took the row from.
+    pub vacated: Option<Box<Key>>,
+    pub before: Option<Row>,
+    pub after: Option<Row>,
+    pub upsert: bool,
+}
+
+impl Write {
+    fn op(&self) -> Op {
+        match (&self.before, &self.after) {
+            (None, Some(_)) => Op::Insert,
+            (Some(_), Some(_)) => Op::Update,
+            (Some(_), None) => Op::Delete,
+            (None, None) => Op::Truncate,
+        }
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &Key> {
+        (self.op() != Op::Truncate).then_some(&self.key).into_iter().chain(self.vacated.as_deref())
+    }
+
+    fn row_at(&self, key: &Key) -> Option<Row> {
+        self.after.as_ref().filter(|_| self.key == *key).cloned()
+    }
+
+    fn footprints(&self) -> [u64; 2] {
+        [&self.before, &self.after].map(|row| row.as_ref().map_or(0, |row| footprint(&self.key, row)))
+    }
+}
+
+struct Touched {
+    definition: Arc<TableDefinition>,
+    /// Each key that was written, with the number of the write.
+    index: BTreeSet<(Key, usize)>,
+    /// The numbers of the writes that emptied it.
+    emptied: Vec<usize>,
+}
+
+/// Rows as one statement sees them.
+#[derive(Default)]
+pub struct Snapshot {
+    committed: OrdMap<Key, Row>,
+    /// In the order of the keys. `None` hides a committed row.
+    pub own: Vec<(Key, Option<Row>)>,
+}
+
+impl Snapshot {
+    pub fn of(own: Vec<(Key, Option<Row>)>) -> Snapshot {
+        Snapshot { own, ..Snapshot::default() }
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = (&Key, &Row)> {
+        let (mut committed, mut own) = (self.committed.iter().peekable(), self.own.iter().peekable());
+        let merged = std::iter::from_fn(move || {
+            let Some((key, row)) = own.next_if(|(key, _)| committed.peek().is_none_or(|(next, _)| key <= *next)) else {
+                return committed.next().map(Some);
+            };
+            committed.next_if(|(next, _)| *next == key);
+            Some(row.as_ref().map(|row| (key, row)))
+        });
+        merged.flatten()
+    }
+}
+
+/// Dropping it rolls it back.
+pub struct Transaction {
+    pub engine: Arc<Engine>,
+    /// From the first lock on.
+    term: Option<(Arc<Term>, Owner)>,
+    locks: Vec<Lock>,
+    tables: BTreeMap<Id, Touched>,
+    writes: Vec<Write>,
+    /// How many of the writes their tables' indexes have.
+    indexed: usize,
+    counters: BTreeMap<(Id, usize), i64>,
+    memory: Memory,
+}
+
+#[derive(Default)]
+struct Memory {
+    /// The rows that were written, and those that they replace.
+    added: u64,
+    replaced: u64,
+    /// `added` at the last check.
+    checked: u64,
+    /// Its share of [`Term::reserved`].
+    reserved: i64,
+}
+
+impl Transaction {
+    pub fn new(engine: Arc<Engine>) -> Transaction {
+        let (term, locks, tables, writes, counters, memory) = Default::default();
+        Transaction { engine, term, locks, tables, writes, indexed: 0, counters, memory }
+    }
+
+    pub fn savepoint(&self) -> Savepoint {
+        Savepoint { writes: self.writes.len(), locks: self.locks.len() }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.term.is_some()
+    }
+
+    /// Whether it holds more than the shared lock of each table that it meant to write.
+    pub fn has_written(&self) -> bool {
+        !self.writes.is_empty() || self.locks.len() > self.tables.len()
+    }
+
+    /// The term whose locks it holds, which must still be this member's.
+    pub fn term(&mut self) -> Result<(&Term, Owner)> {
+        if self.term.is_none() {
+            let term = self.engine.leading_term()?;
+            let owner = term.next_owner.fetch_add(1, Relaxed);
+            self.term = Some((term, owner));
+        }
+        match &self.term {
+            Some((term, owner)) if self.engine.cluster.leading_term() == Some(term.number) => Ok((term, *owner)),
+            _ => Err(leader_changed()),
+        }
+    }
+
+    /// Comes before anything else is done to a table. Returns whether the lock is new.
+    pub async fn lock_table(&mut self, table: &Arc<TableDefinition>, exclusive: bool) -> Result<bool> {
+        let lock = self.term()?.0.locks.name(table.id, exclusive);
+        let is_new = self.acquire(lock).await?;
+        let untouched = || Touched { definition: table.clone(), index: BTreeSet::new(), emptied: Vec::new() };
+        self.tables.entry(table.id).or_insert_with(untouched).definition.clone_from(table);
+        Ok(is_new)
+    }
+
+    /// Locks a key, and returns the row that has it by then.
+    pub async fn lock_row(&mut self, table: Id, key: &Key) -> Result<Option<Row>> {
+        let (term, _) = self.term.as_ref().ok_or_else(leader_changed)?;
+        let is_new = self.acquire(term.locks.name((table, key), true)).await?;
+        // The rows that a transaction adds to a table without a key need no lock, and get none.
+        if is_new && self.tables.get(&table).is_some_and(|touched| !touched.definition.key.is_empty()) {
+            return Ok(self.committed(table).and_then(|tables| tables.by_key(table)?.get(key).cloned()));
+        }
+        Ok(self.get(table, key))
+    }
+
+    async fn acquire(&mut self, lock: Lock) -> Result<bool> {
+        let (term, owner) = self.term.as_ref().ok_or_else(leader_changed)?;
+        match term.locks.acquire(*owner, lock)? {
+            Grant::Held => return Ok(false),
+            Grant::Taken => self.locks.push(lock),
+            Grant::Pending(mut grant) => {
+                self.locks.push(lock);
+                while Box::pin(tokio::time::timeout(TERM_CHECK_INTERVAL, &mut grant)).await.is_err() {
+                    self.term()?;
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// The committed rows, unless this transaction has emptied the table.
+    fn committed(&self, table: Id) -> Option<parking_lot::RwLockReadGuard<'_, crate::table::Tables>> {
+        let is_emptied = self.tables.get(&table).is_some_and(|touched| !touched.emptied.is_empty());
+        (!is_emptied).then(|| self.engine.cluster.state().tables())
+    }
+
+    fn index_writes(&mut self) {
+        for (number, write) in self.writes.iter().enumerate().skip(self.indexed) {
+            if let Some(touched) = self.tables.get_mut(&write.table) {
+                touched.index.extend(write.keys().map(|key| (key.clone(), number)));
+            }
+        }
+        self.indexed = self.writes.len();
+    }
+
+    /// The number of this transaction's last write to a key.
+    pub fn last_write(&mut self, table: Id, key: &Key) -> Option<usize> {
+        self.index_writes();
+        let touched = self.tables.get(&table)?;
+        let (found, number) = touched.index.range(..=(key.clone(), usize::MAX)).next_back()?;
+        (found == key && touched.emptied.last() < Some(number)).then_some(*number)
+    }
+
+    pub fn get(&mut self, table: Id, key: &Key) -> Option<Row> {
+        match self.last_write(table, key) {
+            Some(number) => self.writes[number].row_at(key),
+            None => self.committed(table)?.by_key(table)?.get(key).cloned(),
+        }
+    }
+
+    /// The rows that have these keys, which are in order; or with `None`, all rows.
+    pub fn snapshot(&mut self, table: Id, keys: Option<Vec<Key>>) -> Snapshot {
+        self.index_writes();
+        if let Some([key]) = keys.as_deref() {
+            return Snapshot::of(vec![(key.clone(), self.get(table, key))]);
+        }
+        let committed = self.committed(table).and_then(|tables| tables.by_key(table).cloned()).unwrap_or_default();
+        if let Some(keys) = keys {
+            let row_at = |key| match self.last_write(table, &key) {
+                Some(number) => (self.writes[number].row_at(&key), key),
+                None => (committed.get(&key).cloned(), key),
+            };
+            return Snapshot::of(keys.into_iter().map(row_at).map(|(row, key)| (key, row)).collect());
+        }
+        let mut own: Vec<(Key, Option<Row>)> = Vec::new();
+        if let Some(touched) = self.tables.get(&table) {
+            for (key, number) in touched.index.iter().filter(|(_, number)| touched.emptied.last() < Some(number)) {
+                own.pop_if(|(earlier, _)| earlier == key);
+                own.push((key.clone(), self.writes[*number].row_at(key)));
+            }
+        }
+        Snapshot { committed, own }
+    }
+
+    /// Takes a value from a counter. It is not given back if the transaction rolls back.
+    pub fn next(&mut self, table: Id, column: usize, start: i64, increment: i64) -> Result<Option<i64>> {
+        let (term, _) = self.term.as_ref().ok_or_else(leader_changed)?;
+        let (mut counters, state) = (term.counters.lock(), self.engine.cluster.state());
+        let last = counters.get(&(table, column)).copied().or_else(|| state.tables().counter(table, column));
+        let next = last.map_or(Some(start), |last| last.checked_add(increment));
+        counters.extend(next.map(|next| ((table, column), next)));
+        self.counters.extend(next.map(|next| ((table, column), next)));
+        Ok(next)
+    }
+
+    pub fn write(&mut self, write: Write) -> Result<()> {
+        let [before, after] = write.footprints();
+        (self.memory.replaced, self.memory.added) = (self.memory.replaced + before, self.memory.added + after);
+        if let (Op::Truncate, Some(touched)) = (write.op(), self.tables.get_mut(&write.table)) {
+            touched.emptied.push(self.writes.len());
+        }
+        self.writes.push(write);
+        if self.memory.added > self.memory.checked + MEMORY_CHECK_BYTES { self.reserve(0) } else { Ok(()) }
+    }
+
+    /// Makes sure of room for what was written, and `more` bytes. What shrinks the tables always fits.
+    pub fn reserve(&mut self, more: u64) -> Result<()> {
+        let (Some((term, _)), limit) = (&self.term, self.engine.max_table_bytes) else { return Ok(()) };
+        let mut growth = (self.memory.added + more) as i64 - self.memory.replaced as i64;
+        self.memory.checked = self.memory.added;
+        if self.memory.added > limit {
+            return Err(out_of_memory("the transaction", limit));
+        }
+        let tables = self.engine.cluster.state().tables();
+        for (&id, touched) in &self.tables {
+            let rows = tables.by_key(id).map_or(0, OrdMap::len) as u64;
+            let is_replaced = !touched.emptied.is_empty() || touched.definition.max_rows == Some(rows);
+            growth -= if is_replaced { tables.bytes_of(id) as i64 } else { 0 };
+        }
+        let change = growth.max(0) - std::mem::replace(&mut self.memory.reserved, growth.max(0));
+        let reserved = term.reserved.fetch_add(change, Relaxed) + change;
+        match growth > 0 && tables.bytes() + reserved as u64 > limit {
+            true => Err(out_of_memory("the hosted tables", limit)),
+            false => Ok(()),
+        }
+    }
+
+    pub fn rollback_to(&mut self, savepoint: Savepoint) {
+        for (number, write) in (savepoint.writes..).zip(self.writes.drain(savepoint.writes.min(self.writes.len())..)) {
+            let [before, after] = write.footprints();
+            (self.memory.replaced, self.memory.added) = (self.memory.replaced - before, self.memory.added - after);
+            if let Some(touched) = self.tables.get_mut(&write.table) {
+                touched.emptied.pop_if(|emptied| *emptied == number);
+                if number < self.indexed {
+                    write.keys().for_each(|key| _ = touched.index.remove(&(key.clone(), number)));
+                }
+            }
+        }
+        self.indexed = self.indexed.min(self.writes.len());
+        self.memory.checked = self.memory.checked.min(self.memory.added);
+        self.release(savepoint.locks);
+    }
+
+    /// Gives up all but the first locks, and the memory that is reserved until the next check.
+    fn release(&mut self, kept: usize) {
+        if let Some((term, owner)) = &self.term {
+            term.locks.release(*owner, self.locks.get(kept..).unwrap_or_default());
+            self.locks.truncate(kept);
+            term.reserved.fetch_sub(std::mem::take(&mut self.memory.reserved), Relaxed);
+        }
+    }
+
+    /// Gives up the lock that was just taken, if any was since `savepoint`.
+    pub fn unlock_since(&mut self, savepoint: Savepoint) {
+        if let Some((term, owner)) = &self.term {
+            term.locks.release(*owner, &self.locks.split_off(savepoint.locks));
+        }
+    }
+
+    /// Journals something in a task of its own, which keeps the locks until its fate is known.
+    pub async fn conclude(self, journal: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
+        let task = tokio::spawn(async move {
+            let outcome = journal.await;
+            if outcome.as_ref().is_err_and(|error| error.code == Code::OUTCOME_UNKNOWN) {
+                tokio::spawn(async move {
+                    self.engine.cluster.settled().await;
+                    drop(self);
+                });
+            }
+            outcome
+        });
+        task.await.unwrap_or_else(|_| Err(Error::new(Code::OUTCOME_UNKNOWN, "the server stopped during the commit")))
+    }
+
+    pub async fn commit(mut self) -> Result<()> {
+        if self.writes.is_empty() {
+            return Ok(());
+        }
+        let (term, transaction) = self.term().map(|(term, owner)| (term.number, owner))?;
+        self.reserve(0)?;
+        let length = |row: &Option<Row>| row.as_ref().map_or(0, |row| row.encoded().len() as u64);
+        let bytes = self.writes.iter().map(|write| 48 + length(&write.before) + length(&write.after)).sum();
+        let cluster = self.engine.cluster.clone();
+        cluster.state().admit(self.tables.values().flat_map(|touched| &touched.definition.listeners), bytes)?;
+
+        let mut counters: Vec<Counter> =
+            self.counters.iter().map(|(&(table, column), &value)| Counter { table, column, value }).collect();
+        let (tables, writes) = (std::mem::take(&mut self.tables), std::mem::take(&mut self.writes));
+        let journal = async move {
+            let shared = Header { timestamp: event::now(), transaction, ..Header::default() };
+            let (mut block, mut number, mut proposals) = (BlockBuilder::default(), 0, VecDeque::new());
+            for (left, write) in (0..writes.len()).rev().zip(writes) {
+                let (table, last) = (&tables[&write.table].definition, left == 0);
+                let place = if table.key.is_empty() { write.key.place() } else { 0 };
+                let (op, schema, upsert) = (write.op(), table.schema, write.upsert);
+                let header = Header { op, schema, place, upsert, ends_transaction: last, ..shared };
+                let [before, after] = [&write.before, &write.after].map(|row| row.as_ref().map(Row::encoded));
+                block.push(Change { header, before, after });
+                if block.is_full() || last {
+                    let counters = if last { std::mem::take(&mut counters) } else { Vec::new() };
+                    let commit =
+                        Commit { term, transaction, part: Part { number, last }, changes: block.finish(), counters };
+                    proposals.push_back(cluster.propose(Command::Commit(commit)));
+                    number += 1;
+                }
+                if !last
+                    && proposals.len() > PARTS_IN_FLIGHT
+                    && let Some(oldest) = proposals.pop_front()
+                    && let Err(error) = oldest.await
+                {
+                    drop(cluster.propose(Command::Abandon { transaction }));
+                    return Err(Error::new(Code::SERIALIZATION_FAILURE, "the transaction was rolled back")
+                        .with_detail(error.message.as_str())
+                        .with_hint("Run it again."));
+                }
+            }
+            // The last part is refused if an earlier one was lost, so its outcome is the transaction's.
+            let outcome = proposals.pop_back().expect("the last write ends a part").await;
+            if outcome.is_err() && number > 1 {
+                drop(cluster.propose(Command::Abandon { transaction }));
+            }
+            outcome
+        };
+        self.conclude(journal).await
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        self.release(0);
+    }
+}
