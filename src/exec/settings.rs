@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::tz::{Offset, TimeZone};
+use jiff::tz::TimeZone;
 
 use super::hosted;
 use crate::error::{Code, Error, Result};
+use crate::table::time_zone;
 
 /// The release of PostgreSQL whose catalog queries clients should send.
 pub const SERVER_VERSION: &str = concat!("15.0 (aftercommit ", env!("CARGO_PKG_VERSION"), ")");
@@ -168,6 +169,7 @@ impl Settings {
     pub(super) fn pass_to(&self, settings: &mut hosted::Settings) {
         settings.search_path = schemas(self.get("search_path").unwrap_or_default(), &settings.user);
         settings.read_only = self.read_only();
+        settings.time_zone = self.time_zone().and(self.get("TimeZone")).map(str::to_owned);
     }
 
     /// `None` for UTC.
@@ -262,17 +264,4 @@ fn schemas(search_path: &str, user: &str) -> Vec<String> {
         None => entry.to_ascii_lowercase(),
     };
     entries.map(str::trim).map(schema).collect()
-}
-
-/// A zone's name, hours east of Greenwich, or POSIX's `GMT-02:00`, which counts westwards.
-fn time_zone(name: &str) -> Result<Option<TimeZone>> {
-    if ["UTC", "GMT", "Etc/UTC", "Etc/GMT", "Z"].iter().any(|utc| utc.eq_ignore_ascii_case(name)) {
-        return Ok(None);
-    }
-    let zone = match name.parse::<f64>() {
-        Ok(hours) if hours.abs() < 24.0 => Offset::from_seconds((hours * 3600.0) as i32).map(TimeZone::fixed),
-        _ if name.starts_with(['+', '-']) => TimeZone::posix(&format!("UTC{name}")),
-        _ => TimeZone::get(name).or_else(|_| TimeZone::posix(name)),
-    };
-    zone.map(Some).map_err(|_| invalid("TimeZone", name).with_hint("Name a zone such as UTC or Europe/Berlin."))
 }

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -134,8 +135,18 @@ fn encrypt_password(directory: &Path, user: &str) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", secret::encrypt(&key, user, password))?)
 }
 
+/// A line of standard input, which a terminal does not show as it is typed.
 fn read_password() -> io::Result<String> {
+    let terminal = tcgetattr(io::stdin()).ok();
+    if let Some(mut silent) = terminal.clone() {
+        silent.local_modes = silent.local_modes.difference(LocalModes::ECHO).union(LocalModes::ECHONL);
+        tcsetattr(io::stdin(), OptionalActions::Now, &silent)?;
+        eprint!("Password: ");
+    }
     let mut line = String::new();
-    io::stdin().read_line(&mut line)?;
-    Ok(line)
+    let read = io::stdin().read_line(&mut line);
+    if let Some(terminal) = terminal {
+        tcsetattr(io::stdin(), OptionalActions::Now, &terminal)?;
+    }
+    read.map(|_| line)
 }

@@ -24,7 +24,7 @@ use crate::error::{Code, Error, Result};
 use crate::exec::{Services, hosted};
 use crate::listener::Classes;
 use crate::state::State;
-use crate::{dispatch, source, wire};
+use crate::{connect, dispatch, source, wire};
 
 /// The user that the first start makes.
 const ADMIN: &str = "admin";
@@ -39,7 +39,7 @@ pub async fn serve(
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     // It fails only if the embedding program has chosen a provider, which serves as well.
-    rustls::crypto::ring::default_provider().install_default().ok();
+    connect::tls::provider().install_default().ok();
     let tls_files = config.tls_cert.as_deref().zip(config.tls_key.as_deref());
     let tls = tls_files.map(|(certificate, key)| wire::Tls::load(certificate, key)).transpose()?;
     let data_dir = DataDir::open(&config.data_dir)?;

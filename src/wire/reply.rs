@@ -9,6 +9,8 @@ use super::message::Formats;
 use crate::error::{Code, Error, Result};
 use crate::event::{Cell, Row, oid};
 use crate::exec::{Field, Notice, Status};
+use crate::sql::hosted::Type;
+use crate::table::time;
 
 pub const RESULT_TYPE_CHANGED: &str = "cached plan must not change result type";
 
@@ -142,7 +144,10 @@ impl Replies {
                 let as_str = || cell.as_str().unwrap_or_default();
                 with_length(body, 0, |value| match zone {
                     _ if formats.is_binary(index) => binary::encode(field.type_oid, as_str(), value),
-                    Some(zone) if field.type_oid == oid::TIMESTAMPTZ => binary::localize(as_str(), zone, value),
+                    Some(zone) if field.type_oid == oid::TIMESTAMPTZ => {
+                        let instant = time::parse(as_str(), Type::Timestamptz, None)?;
+                        time::format_in(instant, Some(zone)).map(|local| value.extend_from_slice(local.as_bytes()))
+                    }
                     _ => {
                         value.extend_from_slice(text);
                         Ok(())

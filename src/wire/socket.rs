@@ -47,8 +47,9 @@ pub struct Socket {
 
 impl Socket {
     pub fn new(stream: TcpStream, shutdown: CancellationToken) -> Socket {
-        // It fails only on a connection that is broken already, which the first read will show.
+        // Both fail only on a connection that is broken already, which the first read will show.
         stream.set_nodelay(true).ok();
+        rustix::net::sockopt::set_socket_keepalive(&stream, true).ok();
         let (input, replies) = (BytesMut::new(), Replies::default());
         Socket { stream: Box::new(stream), input, unwanted: 0, replies, patience: None, shutdown }
     }

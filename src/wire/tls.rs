@@ -8,6 +8,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
+use crate::connect::tls;
 use crate::error::{Code, Error, Result};
 
 pub struct Tls {
@@ -18,8 +19,7 @@ pub struct Tls {
 
 impl Tls {
     pub fn load(certificate_file: &Path, key_file: &Path) -> Result<Tls> {
-        let read = |path| std::fs::read(path).map_err(|cause| Error::io(path, cause));
-        let (certificates, key) = (read(certificate_file)?, read(key_file)?);
+        let (certificates, key) = (tls::read(certificate_file)?, tls::read(key_file)?);
         let bad_certificate = || unusable(certificate_file, "it holds no certificate in PEM form");
         let mut scram = ScramServerAuth::new();
         scram.configure_certificate(&certificates).map_err(|_| bad_certificate())?;
@@ -27,7 +27,12 @@ impl Tls {
             CertificateDer::pem_slice_iter(&certificates).collect::<Result<_, _>>().map_err(|_| bad_certificate())?;
         let key = PrivateKeyDer::from_pem_slice(&key)
             .map_err(|_| unusable(key_file, "it holds no unencrypted private key in PEM form"))?;
-        let config = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+        let builder = rustls::ServerConfig::builder_with_provider(tls::provider().into());
+        let config = builder
+            .with_safe_default_protocol_versions()
+            .expect("ring has them")
+            .with_no_client_auth()
+            .with_single_cert(chain, key);
         let config =
             config.map_err(|cause| unusable(key_file, &format!("it does not go with the certificate ({cause})")))?;
         Ok(Tls { acceptor: acceptor(&config, b"postgresql"), config, scram })
