@@ -67,6 +67,8 @@ struct Run<'a> {
     outlet: Option<Outlet>,
     /// The last event that may have left. `None` while the pump has it.
     sent: Option<u64>,
+    /// The last event that the target may have, which is less where it has said so.
+    in_doubt_through: u64,
     careful: RangeInclusive<u64>,
     /// The event that is being rejected, and how often it has been.
     rejections: (u64, u32),
@@ -90,6 +92,7 @@ impl<'a> Run<'a> {
             same_member: ledger.run.same_member,
             outlet: None,
             sent: Some(ledger.in_doubt_through),
+            in_doubt_through: ledger.in_doubt_through,
             careful: NONE_CAREFUL,
             rejections: (0, 0),
             backoff: Backoff::default(),
@@ -136,12 +139,12 @@ impl<'a> Run<'a> {
             let (orders, generation) = (self.primary.orders()?, self.resume(resume).await?);
             let outlet = self.outlet.as_mut().expect("made above");
             let sent = self.sent.take().expect("no pump has it");
-            let mut pump = Pump::new(primary, outlet, generation, sent, self.careful.clone());
+            let mut pump = Pump::new(primary, outlet, generation, self.in_doubt_through, self.careful.clone());
             let interruption = tokio::select! {
                 interruption = pump.run() => interruption,
                 () = primary.lease_is(false) => lease_lost().into(),
             };
-            self.sent = Some(pump.sent);
+            (self.sent, self.in_doubt_through) = (Some(sent.max(pump.sent)), pump.sent);
             let Interruption::Failed(Failure::Rejected { sequence, error }) = interruption else {
                 return Err(interruption);
             };
@@ -172,15 +175,15 @@ impl<'a> Run<'a> {
         let mut done = ledger.acknowledged;
         match resume {
             Resume::Unrecorded => {}
-            Resume::Recorded(position) | Resume::Durable(position) if position > last => {
-                return Err(Failure::Blocked(target_is_ahead(position, last)).into());
+            Resume::Recorded(position) | Resume::Durable(position) if Some(position) > self.sent => {
+                return Err(Failure::Blocked(target_is_ahead(position)).into());
             }
             Resume::Durable(position) if position < done.stored => {
                 return Err(Failure::Blocked(self.target_is_behind(position, done.stored)).into());
             }
             Resume::Recorded(position) | Resume::Durable(position) => {
                 if position >= done.stored && (self.same_member || matches!(resume, Resume::Durable(_))) {
-                    self.sent = Some(position);
+                    self.in_doubt_through = position;
                 }
                 if position > done.through {
                     let parked = ledger.passed_over.range(..=position).count() as u64;
@@ -264,10 +267,9 @@ impl<'a> Run<'a> {
     }
 }
 
-fn target_is_ahead(position: u64, last: u64) -> Error {
-    let message = format!(
-        "the target has event {position}, and the queue ends at {last}: this server was restored from a backup"
-    );
+fn target_is_ahead(position: u64) -> Error {
+    let message =
+        format!("the target has event {position}, which this queue never sent: the server was restored from a backup");
     Error::new(Code::WRONG_STATE, message)
         .with_hint("Drop the listener and create it again, then copy its tables with SYS.BACKFILL.")
 }
