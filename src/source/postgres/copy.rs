@@ -234,7 +234,7 @@ async fn copy_rows(
         if part.last {
             block.end_transaction();
         }
-        let listeners = pacer.wait_for_room(name, rows).await;
+        let listeners = pacer.wait_for_room(&table.schema, rows).await;
         if listeners.is_empty() {
             return Ok(());
         }
@@ -264,19 +264,20 @@ struct Pacer<'a> {
 
 impl Pacer<'_> {
     /// Returns the listeners that still take part, once each has room for a block of `rows`.
-    async fn wait_for_room(&mut self, table: &TableName, rows: u64) -> Vec<Id> {
+    async fn wait_for_room(&mut self, schema: &Schema, rows: u64) -> Vec<Id> {
         let (state, started) = (self.run.cluster.state(), Instant::now());
         loop {
             let (catalog, wanted) = (state.catalog(), state.wanted_copies(self.run.id));
             let mut ready = Vec::new();
             self.takers.retain(|&(id, due)| {
                 let listener = catalog.listeners.values().find(|listener| listener.id == id && listener.started);
-                let is_begun = wanted.iter().any(|copy| copy.listener == id && copy.table == *table && copy.begun);
+                let is_begun =
+                    wanted.iter().any(|copy| copy.listener == id && copy.table == schema.table && copy.begun);
                 let Some((listener, queue)) = listener.filter(|_| is_begun).zip(state.queue_summary(id)) else {
                     return false;
                 };
                 // Held changes may fill the store, and only the end of the copy lets them out.
-                let is_starved = queue.deliverable_bytes < BlockBuilder::FULL as u64 && rows > 0;
+                let is_starved = queue.deliverable_bytes < BlockBuilder::FULL as u64 && !schema.key.is_empty();
                 let stores = (!is_starved).then_some(&listener.name);
                 // Where other tables keep the window full, the copy gets half of what the target takes.
                 let handled = queue.delivered + queue.conflated;

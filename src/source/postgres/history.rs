@@ -76,7 +76,7 @@ pub fn compare(source: &SourceDefinition, survey: &Survey, last_marker: u64) -> 
         // A target must not rename a table that is now another's.
         next.former_names.retain(|former| !survey.tables.contains_key(former));
         let repair = damage.repair(&next);
-        next.owed = next.owed.max(repair.map(|(recopy, _)| recopy));
+        next.owed = next.owed.max(known.and_then(|known| known.relation.owed)).max(repair.map(|(recopy, _)| recopy));
         if known.is_some_and(|known| *known.relation == next && known.snapshot == takes_snapshots(source)) {
             continue;
         }

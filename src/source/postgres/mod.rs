@@ -37,7 +37,7 @@ use self::tracker::Tracker;
 use super::{Kind, Notices, Run};
 use crate::catalog::{Catalog, PostgresOptions, SourceDefinition, SourceKind};
 use crate::cluster::Cluster;
-use crate::connect::postgres::{Endpoint, quote_identifier};
+use crate::connect::postgres::{Endpoint, quote_identifier, quote_literal};
 use crate::connect::{Keys, Params};
 use crate::error::Result;
 use crate::event::Block;
@@ -77,7 +77,7 @@ impl Kind for Postgres {
         let (client, mut connection) = tokio::try_join!(open_session(&endpoint), Connection::open(&endpoint))?;
         slot::check(&client, &run.cluster, &source).await?;
         let (position, earlier) = marker::standing(state, &source);
-        let timeline = slot::check_history(&mut connection, position, earlier).await?;
+        let timeline = slot::check_history(&mut connection, &source, position, earlier).await?;
         let note = Note { generation: source.slot.generation, timeline, marker: earlier.map_or(0, |note| note.marker) };
         if earlier != Some(note) {
             let (from, changes) = (state.source_progress(run.id).position, Block::default());
@@ -148,6 +148,9 @@ fn replication_remedy(endpoint: &Endpoint) -> String {
     format!("Run ALTER ROLE {} REPLICATION at the source.", quote_identifier(endpoint.user()))
 }
 
-fn resync_remedy() -> &'static str {
-    "CALL SYS.RESYNC_SOURCE('<source>') starts afresh and copies the tables again."
+fn resync_remedy(source: &SourceDefinition) -> String {
+    format!(
+        "CALL SYS.RESYNC_SOURCE({}) starts afresh and copies the tables again.",
+        quote_literal(source.name.as_str())
+    )
 }

@@ -14,12 +14,12 @@ use crate::catalog::{Slot, SourceDefinition};
 use crate::connect::postgres::{Endpoint, quote_identifier, quote_table};
 use crate::error::{Code, Error, Result};
 
-/// Row filters, column lists, schemas and generated columns came in later releases: JSON has them or not.
 const PUBLICATIONS: &str = "
     SELECT puballtables, pubviaroot, pubinsert AND pubupdate AND pubdelete AND pubtruncate,
            to_regclass('pg_publication_namespace') IS NOT NULL
     FROM pg_publication WHERE pubname = ANY($1)";
 
+/// Row filters and column lists came with release 15: JSON has those fields or not.
 const MEMBERS: &str = "
     SELECT prrelid, member.oid, pubname = $1[2] IS TRUE,
            coalesce(to_jsonb(member) ->> 'prqual', to_jsonb(member) ->> 'prattrs') IS NOT NULL
@@ -56,12 +56,12 @@ pub fn names(slot: &Slot) -> Vec<String> {
 }
 
 impl Publications {
-    pub async fn read(client: &Client, slot: &Slot) -> Result<Publications> {
-        let names = names(slot);
+    pub async fn read(client: &Client, source: &SourceDefinition) -> Result<Publications> {
+        let (slot, names) = (&source.slot, names(&source.slot));
         let parameters = [(&names as _, Type::TEXT_ARRAY)];
         let found = client.query_typed(PUBLICATIONS, &parameters).await?;
         if found.len() < names.len() {
-            return Err(missing(slot));
+            return Err(missing(source));
         }
         let members = client.query_typed(MEMBERS, &parameters).await?;
         let member =
@@ -103,11 +103,12 @@ impl Publications {
     }
 }
 
-fn missing(slot: &Slot) -> Error {
+fn missing(source: &SourceDefinition) -> Error {
+    let slot = &source.slot;
     let error = Error::new(Code::UNDEFINED_OBJECT, format!("publication \"{}\" does not exist", names(slot)[0]));
     match slot.publication {
         Some(_) => error.with_hint("Create it, or leave out the parameters publication and slot."),
-        None => error.with_hint(resync_remedy()),
+        None => error.with_hint(resync_remedy(source)),
     }
 }
 
@@ -180,7 +181,10 @@ fn edits(slot: &Slot, survey: &Survey) -> Vec<(u32, String)> {
     let withdraw =
         |oid: u32| members.get(&oid).map(|member| alter(member.insert_only, "DROP", oid)).unwrap_or_default();
     let fit: HashSet<u32> = survey.tables.values().map(|relation| relation.oid).collect();
-    let unfit = members.keys().filter(|oid| !fit.contains(oid)).map(|&oid| (oid, withdraw(oid)));
+    let unfit = members
+        .keys()
+        .filter(|oid| !fit.contains(oid) && survey.listed.contains_key(oid))
+        .map(|&oid| (oid, withdraw(oid)));
     let unpublished = survey.tables.values().filter(|relation| relation.membership == 0);
     unfit.chain(unpublished.map(|it| (it.oid, withdraw(it.oid) + &alter(it.insert_only, "ADD", it.oid)))).collect()
 }

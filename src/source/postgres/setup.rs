@@ -16,6 +16,7 @@ use crate::error::{Code, Error, Result};
 use crate::event::TableName;
 use crate::source::Notices;
 use crate::sql::Pattern;
+use crate::state::Health;
 
 const OLDEST_RELEASE: i32 = 14;
 /// How many refusals an error or the warnings name one by one.
@@ -55,7 +56,7 @@ pub async fn alter(catalog: &Catalog, earlier: &SourceDefinition, source: &Sourc
     check_server(&client, &endpoint).await?;
     if SlotState::read(&client, &slot.name).await?.system != slot.system {
         let message = format!("{endpoint} is not the database that was being captured");
-        return Ok(vec![Error::new(Code::WARNING, message).with_hint(super::resync_remedy())]);
+        return Ok(vec![Error::new(Code::WARNING, message).with_hint(super::resync_remedy(source))]);
     }
     let survey = Survey::take(&client, source).await?;
     refuse_unfit(&survey, |table| earlier.tables.contains_key(table) || !earlier.filter.accepts(table))?;
@@ -85,18 +86,18 @@ pub async fn resync(cluster: &Cluster, source: &SourceDefinition) -> Result<()> 
     let client = open_session(&endpoint).await?;
     let mut connection = check_server(&client, &endpoint).await?;
     // A slot that stands at a change that cannot be decoded looks sound, but its source is blocked.
-    let is_blocked = cluster.state().source_progress(source.id).status.health == crate::state::Health::Blocked;
+    let is_blocked = cluster.state().source_progress(source.id).status.health == Health::Blocked;
     let (position, note) = marker::standing(cluster.state(), source);
     let is_sound = !is_blocked
         && slot::check(&client, cluster, source).await.is_ok()
-        && slot::check_history(&mut connection, position, note).await.is_ok()
-        && Publications::read(&client, &source.slot).await.is_ok();
+        && slot::check_history(&mut connection, source, position, note).await.is_ok()
+        && Publications::read(&client, source).await.is_ok();
 
     let mut slot = source.slot.clone();
     if !is_sound {
         slot::remove(&client, &slot.name).await?;
         publication::create(&client, &endpoint, &slot).await?;
-        Publications::read(&client, &slot).await?;
+        Publications::read(&client, source).await?;
         slot.start = slot::create(&client, &endpoint, &slot.name).await?;
         slot.system = SlotState::read(&client, &slot.name).await?.system;
         slot.generation += 1;

@@ -23,7 +23,8 @@ const STATE: &str = "
 /// An earlier run of this source, here or on another member, may not know yet that it is over.
 const EVICTION: &str = "
     SELECT pg_terminate_backend(pid, 5000) FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid
-    WHERE slot_name = $1 AND usename = session_user AND application_name = current_setting('application_name')";
+    WHERE slot_name = $1 AND usename = session_user AND application_name = current_setting('application_name')
+          AND ($2 OR backend_type = 'walsender')";
 
 pub struct SlotState {
     pub system: String,
@@ -57,8 +58,10 @@ impl SlotState {
             Some("does not exist")
         } else if !self.is_pgoutput_here {
             Some("is not a pgoutput slot of this database")
+        } else if self.is_lost {
+            Some("was invalidated and its WAL is gone")
         } else {
-            self.is_lost.then_some("was invalidated and its WAL is gone")
+            (self.confirmed == 0).then_some("is still being created")
         }
     }
 }
@@ -79,7 +82,11 @@ pub async fn create(client: &Client, endpoint: &Endpoint, name: &str) -> Result<
 }
 
 pub async fn evict_earlier_run(client: &Client, name: &str) -> Result<()> {
-    client.query_typed(EVICTION, &[(&name, Type::TEXT)]).await?;
+    evict(client, name, false).await
+}
+
+async fn evict(client: &Client, name: &str, even_its_creator: bool) -> Result<()> {
+    client.query_typed(EVICTION, &[(&name, Type::TEXT), (&even_its_creator, Type::BOOL)]).await?;
     Ok(())
 }
 
@@ -90,7 +97,7 @@ pub fn removal(name: &str) -> String {
 
 pub async fn remove(client: &Client, name: &str) -> Result<()> {
     let attempt = async || {
-        evict_earlier_run(client, name).await?;
+        evict(client, name, true).await?;
         Ok::<_, Error>(client.batch_execute(&removal(name)).await?)
     };
     // A run that was just connecting may take the slot once more.
@@ -116,11 +123,16 @@ pub async fn check(client: &Client, cluster: &Cluster, source: &SourceDefinition
     } else {
         return Ok(());
     };
-    Err(gap(position, cause))
+    Err(gap(source, position, cause))
 }
 
 /// Fails if the server, after a failover or a restore, lacks WAL that was captured. Returns its timeline.
-pub async fn check_history(connection: &mut Connection, position: u64, note: Option<Note>) -> Result<u32> {
+pub async fn check_history(
+    connection: &mut Connection,
+    source: &SourceDefinition,
+    position: u64,
+    note: Option<Note>,
+) -> Result<u32> {
     let identity = connection.query("IDENTIFY_SYSTEM").await?;
     let timeline: u32 = identity.get(1).and_then(|text| text.parse().ok()).ok_or_else(malformed)?;
     let shared_until = match note.map_or(timeline, |note| note.timeline) {
@@ -136,7 +148,7 @@ pub async fn check_history(connection: &mut Connection, position: u64, note: Opt
     if shared_until < position {
         let cause =
             format!("the server went back in time, and shares our WAL only up to {}", PgLsn::from(shared_until));
-        return Err(gap(position, cause));
+        return Err(gap(source, position, cause));
     }
     Ok(timeline)
 }
@@ -145,9 +157,9 @@ pub fn parse_lsn(text: Option<impl AsRef<str>>) -> Result<u64> {
     text.and_then(|text| text.as_ref().parse::<PgLsn>().ok()).map(u64::from).ok_or_else(malformed)
 }
 
-fn gap(position: u64, cause: String) -> Error {
+fn gap(source: &SourceDefinition, position: u64, cause: String) -> Error {
     Error::new(Code::WRONG_STATE, format!("there is a gap in the changes after {}: {cause}", PgLsn::from(position)))
-        .with_hint(resync_remedy())
+        .with_hint(resync_remedy(source))
 }
 
 /// A name that no other source has, with room left for the suffixes of publications and copies.

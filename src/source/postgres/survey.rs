@@ -97,7 +97,7 @@ impl Survey {
         let running = session.get::<_, Vec<i64>>(3).into_iter().map(|xid| xid as u32).collect();
         let visibility = Visibility { first_unseen: Some(session.get::<_, i64>(2) as u32), running };
         let listed = list(client).await?;
-        let publications = Publications::read(client, &source.slot).await?;
+        let publications = Publications::read(client, source).await?;
 
         let families = families(&listed, source);
         let roots: Vec<u32> = families.iter().map(|family| family[0].oid).collect();
