@@ -8,6 +8,8 @@ mod params;
 mod parts;
 pub mod postgres;
 pub mod secret;
+#[cfg(test)]
+mod tests;
 pub mod tls;
 mod url;
 
