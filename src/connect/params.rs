@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use java_properties::{LineContent, PropertiesIter};
 
-use super::parts::{FILE, Keys, Part};
+use super::parts::{FILE, Keys, Part, is_one_value};
 use super::{HIDDEN, Url, invalid, secret};
 use crate::error::{Code, Error, Result};
 
@@ -36,9 +36,9 @@ impl Params {
             params.read(Path::new(&expand(path)?)).map_err(|error| error.context(format!("parameter file {shown}")))?;
         }
         for (key, value) in inline.into_iter().filter(|(key, _)| key != FILE) {
-            if key == "user" && value.contains([',', ';', '=']) {
+            if key == "user" && !is_one_value(value) {
                 return Err(invalid("parameter \"user\" runs on into other text")
-                    .with_hint("Separate parameters with commas and name each one: user=...,password=..."));
+                    .with_hint("Separate parameters with commas and name each one: user=...,password=... An odd name belongs in a file=."));
             }
             params.set(key, value)?;
         }

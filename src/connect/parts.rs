@@ -2,7 +2,7 @@
 //!
 //! A comma ends a value only where `key=` follows it, or between positional parts.
 
-use super::{HIDDEN, invalid, redact_url};
+use super::{HIDDEN, Url, invalid, redact_url};
 use crate::error::{Error, Result};
 
 /// The key that names a properties file. Every class has it.
@@ -48,7 +48,7 @@ impl Keys {
         let mut resolved: Vec<(String, &str)> = Vec::new();
         for (index, part) in self.split(text).into_iter().enumerate() {
             let Some(key) = self.spelling(part.key) else {
-                let follows_secret = resolved.last().is_some_and(|(key, _)| !self.is_open(key));
+                let follows_secret = resolved.last().is_some_and(|(key, value)| !self.ends_harmlessly(key, value));
                 return Err(self.unknown(&part, &format!("part {} of INITPARAMS", index + 1), follows_secret));
             };
             if resolved.iter().any(|(earlier, _)| earlier.eq_ignore_ascii_case(&key)) {
@@ -117,8 +117,8 @@ impl Keys {
         distances.filter(|(distance, name)| *distance <= (name.len() / 3).min(3)).min().map(|(_, name)| name)
     }
 
-    fn is_open(&self, key: &str) -> bool {
-        key == FILE || self.shown.contains(&key) || self.urls.contains(&key)
+    fn ends_harmlessly(&self, key: &str, value: &str) -> bool {
+        self.is_shown(key, value) || self.urls.contains(&key) && !value.contains('?') && Url::parse(value).is_ok()
     }
 
     pub(super) fn is_shown(&self, key: &str, value: &str) -> bool {
@@ -149,7 +149,7 @@ impl Keys {
 
 /// False where a wrong separator or a missing key may have run another value into this one.
 pub(super) fn is_one_value(value: &str) -> bool {
-    !value.contains([',', ';', '=', '\n']) && !value.contains(char::is_whitespace) && !value.contains("://")
+    !value.contains([',', ';', '=', '&']) && !value.contains(char::is_whitespace) && !value.contains("://")
 }
 
 /// Whether `piece` is a further host of the positional `url`.

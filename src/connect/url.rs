@@ -23,6 +23,8 @@ pub struct Url {
     pub path: String,
     options: Vec<(String, String)>,
     known: Vec<&'static str>,
+    /// It may be the tail of a password that holds a `&`.
+    option_after_password: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,7 +70,10 @@ impl Url {
             path: decode(path)?,
             options: options.collect::<Result<_>>()?,
             known: Vec::new(),
+            option_after_password: None,
         };
+        let mut from_password = url.options.iter().skip_while(|(key, _)| !key.eq_ignore_ascii_case("password"));
+        url.option_after_password = from_password.nth(1).map(|(key, _)| key.clone());
         let given = |text: String| (!text.is_empty()).then_some(text);
         url.login.user = url.take(&["user"]).or(given(decode(user)?));
         url.login.password = url.take(&["password"]).or(given(decode(password)?));
@@ -109,7 +114,7 @@ impl Url {
     pub fn finish(&self, ignored: &[&str]) -> Result<()> {
         let is_ignored = |key: &str| ignored.iter().any(|name| name.eq_ignore_ascii_case(key));
         let Some((key, value)) = self.options.iter().find(|(key, _)| !is_ignored(key)) else { return Ok(()) };
-        let is_plain = key.chars().all(|c| c.is_ascii_alphabetic() || "_-".contains(c)) && !value.contains('@');
+        let is_plain = key.chars().all(|c| c.is_ascii_alphabetic() || "_-".contains(c)) && !value.contains('@') && self.option_after_password.as_ref() != Some(key);
         Err(invalid(format!("the URL's option \"{}\" is not supported", if is_plain { key } else { HIDDEN }))
             .with_hint(format!("The supported options are {}.", self.known.join(", "))))
     }
