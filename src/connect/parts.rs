@@ -122,7 +122,7 @@ impl Keys {
     }
 
     pub(super) fn is_shown(&self, key: &str, value: &str) -> bool {
-        (key == FILE || self.shown.contains(&key)) && is_one_value(value)
+        (key == FILE || self.shown.contains(&key)) && is_one_value(value) && !value.contains(':')
     }
 
     /// Names the key only if it cannot well be a password, or the tail of one that holds a comma.

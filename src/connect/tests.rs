@@ -40,7 +40,9 @@ fn keys_ignore_case_and_values_keep_their_commas() {
 
 #[test]
 fn leading_parts_are_positional() {
-    for text in ["org.Driver,jdbc:postgresql://a:1,b:2/db,app,pa=ss,errorTries=3", "jdbc:postgresql://a:1,b:2/db,app,pa=ss"] {
+    for text in
+        ["org.Driver,jdbc:postgresql://a:1,b:2/db,app,pa=ss,errorTries=3", "jdbc:postgresql://a:1,b:2/db,app,pa=ss"]
+    {
         let params = parse(text).unwrap();
         let values = ["url", "user", "password"].map(|key| params.get(key).unwrap());
         assert_eq!(values, ["jdbc:postgresql://a:1,b:2/db", "app", "pa=ss"]);
@@ -120,7 +122,8 @@ fn redaction_keeps_what_is_harmless() {
 
 #[test]
 fn urls_of_each_form_name_their_database() {
-    let postgres = |url: &str| postgres::Endpoint::new(&parse(&format!("url={url},user=app"))?, "test").map(|it| it.to_string());
+    let postgres =
+        |url: &str| postgres::Endpoint::new(&parse(&format!("url={url},user=app"))?, "test").map(|it| it.to_string());
     assert_eq!(postgres("jdbc:postgresql:shop").unwrap(), "localhost:5432/shop");
     assert_eq!(postgres("postgres://a,[::1]:6/my%20db?sslmode=require").unwrap(), "a:5432,[::1]:6/my db");
     assert_eq!(postgres("postgresql:///?host=/tmp&port=7").unwrap(), "/tmp:7/app");
@@ -165,8 +168,34 @@ fn no_mistyped_list_shows_its_password() {
 #[test]
 fn no_text_makes_the_parser_panic() {
     let pieces = [
-        ",", "=", " ", "url", "user", "password", "secret", "v1:", "header.", "é", "${", "}", "$", "://", "jdbc:", "postgresql",
-        "/", "?", "&", "@", ":", "[", "]", "%", "%ff", "7", "\u{a0}", "\0",
+        ",",
+        "=",
+        " ",
+        "url",
+        "user",
+        "password",
+        "secret",
+        "v1:",
+        "header.",
+        "é",
+        "${",
+        "}",
+        "$",
+        "://",
+        "jdbc:",
+        "postgresql",
+        "/",
+        "?",
+        "&",
+        "@",
+        ":",
+        "[",
+        "]",
+        "%",
+        "%ff",
+        "7",
+        "\u{a0}",
+        "\0",
     ];
     let mut random = StdRng::seed_from_u64(2);
     for _ in 0..20_000 {

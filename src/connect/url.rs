@@ -114,7 +114,9 @@ impl Url {
     pub fn finish(&self, ignored: &[&str]) -> Result<()> {
         let is_ignored = |key: &str| ignored.iter().any(|name| name.eq_ignore_ascii_case(key));
         let Some((key, value)) = self.options.iter().find(|(key, _)| !is_ignored(key)) else { return Ok(()) };
-        let is_plain = key.chars().all(|c| c.is_ascii_alphabetic() || "_-".contains(c)) && !value.contains('@') && self.option_after_password.as_ref() != Some(key);
+        let is_plain = key.chars().all(|c| c.is_ascii_alphabetic() || "_-".contains(c))
+            && !value.contains('@')
+            && self.option_after_password.as_ref() != Some(key);
         Err(invalid(format!("the URL's option \"{}\" is not supported", if is_plain { key } else { HIDDEN }))
             .with_hint(format!("The supported options are {}.", self.known.join(", "))))
     }

@@ -5,12 +5,14 @@ use super::*;
 const DESCRIPTOR: &str = include_str!("descriptor.xml");
 
 /// `app Sesame`, as WebSphere's password encoder leaves it.
-const SECURITY: &str = "securityEnabled=true\r\ncredentialGeneratorProps={xor}Pi8vfww6LD4yOg==\r\nloginType=default\r\n";
+const SECURITY: &str =
+    "securityEnabled=true\r\ncredentialGeneratorProps={xor}Pi8vfww6LD4yOg==\r\nloginType=default\r\n";
 
 #[tokio::test]
 #[ignore = "needs Redis"]
 async fn a_descriptor_sends_each_table_to_its_domain_and_map() {
-    let (east, west) = tokio::join!(Redis::start(&["--user", "app", "on", ">Sesame", "~*", "+@all"]), Redis::start(&[]));
+    let (east, west) =
+        tokio::join!(Redis::start(&["--user", "app", "on", ">Sesame", "~*", "+@all"]), Redis::start(&[]));
     let server = Server::stopped().with_env("EAST", &format!("127.0.0.1:{}", east.port));
     let server = server.with_env("WEST", &format!("127.0.0.1:{}", west.port)).started().await;
     server.write("listeners/exit.xml", format!("\u{feff}\r\n{}", DESCRIPTOR.replace('\n', " \r\n")));

@@ -75,7 +75,9 @@ async fn a_start_names_what_is_wrong_and_finds_the_host_that_takes_writes() {
     let nowhere = free_port().to_string();
     let (primary, replica, cluster, server) = tokio::join!(
         Redis::start(&["--user", "app", "on", ">Sesame", "~*", "+@all"]),
-        async { Redis::start(&["--replicaof", "127.0.0.1", &nowhere, "--user", "app", "on", ">Sesame", "~*", "+@all"]).await },
+        async {
+            Redis::start(&["--replicaof", "127.0.0.1", &nowhere, "--user", "app", "on", ">Sesame", "~*", "+@all"]).await
+        },
         async { Redis::start(&["--cluster-enabled", "yes", "--cluster-port", &free_port().to_string()]).await },
         Server::start()
     );
@@ -111,7 +113,8 @@ async fn a_postgres_source_keeps_redis_and_mariadb_equal_to_it_through_kills() {
         MariaDb::start()
     );
     let (admin, shop) = (server.client().await, postgres.client("postgres").await);
-    shop.run("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT generate_series(1, 500), 'copied'").await;
+    shop.run("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT generate_series(1, 500), 'copied'")
+        .await;
     admin.run(&create_cache(&format!("url={}", redis.url()), "ENABLEBATCHCONFLATION true")).await;
     let mirror = format!("LISTENERCLASS 'DBSynchronizer' INITPARAMS 'url={}' MANUALSTART false", mariadb.url("test"));
     admin.run(&format!("CREATE ASYNCEVENTLISTENER mirror ({mirror})")).await;

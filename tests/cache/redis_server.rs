@@ -25,7 +25,14 @@ impl Redis {
 
     pub async fn launch(&mut self) {
         let mut command = Command::new("redis-server");
-        command.current_dir(&self.directory).args(["--bind", "127.0.0.1", "--save", "", "--port", &self.port.to_string()]);
+        command.current_dir(&self.directory).args([
+            "--bind",
+            "127.0.0.1",
+            "--save",
+            "",
+            "--port",
+            &self.port.to_string(),
+        ]);
         let process = Process::spawn(command.args(&self.args), &self.directory.path().join("redis.log"));
         self.process.insert(process).wait_for_log("Ready to accept connections").await;
     }

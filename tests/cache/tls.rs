@@ -52,7 +52,8 @@ impl Certificates {
 
 #[track_caller]
 fn check(case: &str, outcome: Result<bool>, expected: &str) {
-    let outcome = outcome.map_or_else(|error| error.to_string(), |secure| if secure { "encrypted" } else { "plain" }.into());
+    let outcome =
+        outcome.map_or_else(|error| error.to_string(), |secure| if secure { "encrypted" } else { "plain" }.into());
     assert!(outcome.contains(expected), "{case}: {outcome}");
 }
 
@@ -63,13 +64,15 @@ async fn postgres_is_verified_as_its_sslmode_asks_and_sessions_are_pinned() {
     let port = server.port;
     let endpoint = |address: &str| {
         let (user, rest) = address.split_once('@').unwrap();
-        let url = format!("postgresql://{user}:{}@{}", Postgres::PASSWORD, rest.replace('?', &format!(":{port}/postgres?")));
+        let url =
+            format!("postgresql://{user}:{}@{}", Postgres::PASSWORD, rest.replace('?', &format!(":{port}/postgres?")));
         postgres::Endpoint::new(&certificates.params(&url), "test")
     };
     let is_secure = async |address: &str| {
         let client = endpoint(address)?.connect().await?;
         let raw = endpoint(address)?.connect_raw().await?;
-        let secure: bool = client.query_one("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()", &[]).await?.get(0);
+        let secure: bool =
+            client.query_one("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()", &[]).await?.get(0);
         assert_eq!(raw.channel_binding.is_some(), secure);
         Ok(secure)
     };
@@ -149,7 +152,9 @@ async fn mariadb_is_verified_as_its_url_asks() {
 #[ignore = "needs Redis"]
 async fn rediss_is_always_verified() {
     let (certificates, port) = (Certificates::new(), free_port());
-    let args = format!("--tls-port {port} --tls-cert-file ~/server.crt --tls-key-file ~/server.key --tls-ca-cert-file ~/root.crt");
+    let args = format!(
+        "--tls-port {port} --tls-cert-file ~/server.crt --tls-key-file ~/server.key --tls-ca-cert-file ~/root.crt"
+    );
     let args = certificates.fill(&args);
     let (redis, server) = (Redis::start(&args.split(' ').collect::<Vec<_>>()).await, Server::start().await);
     let admin = server.client().await;

@@ -141,7 +141,9 @@ async fn events(server: &Server) -> Vec<Value> {
 async fn changes(server: &Server) -> Vec<String> {
     let brief = |event: &Value| {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        format!("{} {} {}", text(&event["change_op"]), event["key"]["id"], text(&event["after_image"]["v"])).trim().to_owned()
+        format!("{} {} {}", text(&event["change_op"]), event["key"]["id"], text(&event["after_image"]["v"]))
+            .trim()
+            .to_owned()
     };
     events(server).await.iter().map(brief).collect()
 }

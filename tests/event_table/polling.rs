@@ -17,7 +17,8 @@ const LEFT: &str = "SELECT object_key, event_status FROM aftercommit_events ORDE
 
 async fn triggers_deliver_each_change_with_the_row_as_it_is_when_polled(shop: Shop) {
     shop.watch("t").await;
-    shop.rows("INSERT INTO t VALUES (1, 'a'), (2, 'b'); UPDATE t SET v = 'z' WHERE id = 1; DELETE FROM t WHERE id = 2").await;
+    shop.rows("INSERT INTO t VALUES (1, 'a'), (2, 'b'); UPDATE t SET v = 'z' WHERE id = 1; DELETE FROM t WHERE id = 2")
+        .await;
     let server = shop.polled("", "POLLQUANTITY 3").await;
     assert_eq!(changes(&server).await, ["I 1 z", "D 2", "U 1 z", "D 2"]);
     shop.rows("ALTER TABLE t ADD n int; UPDATE t SET id = 3, n = 5").await;
@@ -57,7 +58,8 @@ async fn an_event_that_commits_late_is_neither_skipped_nor_waited_for(shop: Shop
 
 async fn a_faulty_event_is_marked_with_its_reason_and_the_rest_flows(shop: Shop) {
     shop.insert(1..=2).await;
-    let passwords = shop.either("'pg_catalog.pg_authid', 'Update', '10'", "'mysql.global_priv', 'Update', '127.0.0.1:app'");
+    let passwords =
+        shop.either("'pg_catalog.pg_authid', 'Update', '10'", "'mysql.global_priv', 'Update', '127.0.0.1:app'");
     shop.rows(&format!(
         "CREATE TABLE loose (n int);
          {EVENT}) VALUES ('t', 'Create', 'id=1'), ('t', 'Update', 'id=1x'), ('t', 'Delete', 'id=99999999999'),
@@ -96,7 +98,9 @@ async fn filtered_and_future_events_and_other_connectors_stay_in_the_table(shop:
     let server = Server::start().await;
     let admin = server.client().await;
     admin.run(&AUDIT.replace("MANUALSTART", "EXCLUDE 'unheard' MANUALSTART")).await;
-    admin.run(&shop.create_source("connector_id=ours", "EXCLUDE 'invoice' FILTERFUTUREEVENTS true POLLQUANTITY 2")).await;
+    admin
+        .run(&shop.create_source("connector_id=ours", "EXCLUDE 'invoice' FILTERFUTUREEVENTS true POLLQUANTITY 2"))
+        .await;
     assert_eq!(changes(&server).await, ["I 5 new"]);
     assert_eq!(shop.rows(LEFT).await, ["1|0", "2|0", "3|0", "4|0", "6|2"]);
     admin.run("ALTER SOURCE shop (FILTERFUTUREEVENTS false)").await;

@@ -28,12 +28,14 @@ impl Shop {
         let values: Vec<_> = (first..first + 3).map(|id| format!("('t', 'Create', 'id={id}', 9)")).collect();
         let columns = "object_name, object_function, object_key, event_status";
         self.rows(&format!("INSERT INTO aftercommit_events ({columns}) VALUES {}", values.join(","))).await;
-        let guard = |operation: &str, when: &str| match self {
+        let guard = |operation: &str, when: &str| {
+            match self {
             Shop::Postgres(..) => format!(
                 "CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {when}; RETURN coalesce(new, old); END';
                  CREATE TRIGGER gate BEFORE {operation} ON aftercommit_events FOR EACH ROW EXECUTE FUNCTION gate()"
             ),
             Shop::MariaDb(_) => format!("CREATE TRIGGER gate BEFORE {operation} ON aftercommit_events FOR EACH ROW {when}"),
+        }
         };
         match step {
             Step::Stamp => {
@@ -45,7 +47,9 @@ impl Shop {
                 self.rows(&guard("UPDATE", wait)).await;
             }
             Step::Journal => holder.run(self.either("BEGIN; LOCK t", "LOCK TABLES t WRITE")).await,
-            Step::Delete => drop(self.rows(&guard("DELETE", self.either("RAISE ''held''", "SIGNAL SQLSTATE '45000'"))).await),
+            Step::Delete => {
+                drop(self.rows(&guard("DELETE", self.either("RAISE ''held''", "SIGNAL SQLSTATE '45000'"))).await)
+            }
         }
         self.rows("UPDATE aftercommit_events SET event_status = 0").await;
         let waiting = self.either(
@@ -57,7 +61,9 @@ impl Shop {
     }
 
     async fn release(&self, mut holder: Session) {
-        holder.run(self.either("ROLLBACK; SELECT pg_advisory_unlock_all()", "UNLOCK TABLES; DO RELEASE_LOCK('gate')")).await;
+        holder
+            .run(self.either("ROLLBACK; SELECT pg_advisory_unlock_all()", "UNLOCK TABLES; DO RELEASE_LOCK('gate')"))
+            .await;
         holder.run(self.either("DROP FUNCTION IF EXISTS gate CASCADE", "DROP TRIGGER IF EXISTS gate")).await;
     }
 }

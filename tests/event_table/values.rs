@@ -47,7 +47,8 @@ async fn mariadb_s_values_reach_postgres_unchanged_and_a_zero_date_fails_its_eve
     )
     .await;
     let admin = server.client().await;
-    let mirror = format!("LISTENERCLASS 'DBSynchronizer' INITPARAMS 'url={}' MANUALSTART false", postgres.url("postgres"));
+    let mirror =
+        format!("LISTENERCLASS 'DBSynchronizer' INITPARAMS 'url={}' MANUALSTART false", postgres.url("postgres"));
     admin.run(&format!("CREATE ASYNCEVENTLISTENER audit ({mirror})")).await;
     admin.run(&shop.create_source("", "")).await;
     admin.run(FLUSH).await;
