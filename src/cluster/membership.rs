@@ -115,9 +115,11 @@ impl Cluster {
     }
 
     pub async fn remove_member(&self, member: &Name) -> Result<()> {
-        match self.leader().await? {
-            leader if leader.is_local => self.retire(member).await?,
-            leader => self.call::<()>(leader.node, Request::Remove(member.clone()), CHANGE_TIME).await?,
+        if !self.outlive(member).await? {
+            match self.leader().await? {
+                leader if leader.is_local => self.retire(member).await?,
+                leader => self.call::<()>(leader.node, Request::Remove(member.clone()), CHANGE_TIME).await?,
+            }
         }
         if member != self.name() {
             // Its record and roles go once its lease has ended.
@@ -218,6 +220,9 @@ impl Cluster {
 
     /// Takes the next step towards making `id` a voter, as the enrolment describes it.
     pub(super) async fn admit(&self, id: NodeId, Enrolment { node, has_joined }: &Enrolment) -> Result<Admission> {
+        if !has_joined && self.membership().get_node(&id).is_none() {
+            self.outlive(&node.name).await?;
+        }
         let leader = self.current_leader().filter(|_| self.has_lease()).ok_or_else(no_quorum)?;
         if !leader.is_local {
             return Ok(Admission::Redirected(self.peer(leader.node)?.address));

@@ -22,6 +22,7 @@ mod proposer;
 mod raft;
 mod replication;
 mod supervisor;
+mod survivor;
 #[cfg(test)]
 mod tests;
 mod threads;

@@ -77,7 +77,7 @@ async fn without_a_quorum_writes_fail_and_views_answer_even_after_a_restart() {
     let client = group[0].client().await;
     assert_eq!(client.rows(MEMBERS).await, ["A|RUNNING", "B|UNREACHABLE", "C|UNREACHABLE"]);
     assert_eq!(client.value("SELECT listener FROM sys.queues").await, "AUDIT");
-    assert_eq!(client.sqlstate("CREATE USER u PASSWORD 'p'").await, "57P03");
+    assert_eq!(client.sqlstate("CALL SYS.REMOVE_MEMBER('b')").await, "57P03");
 
     group.launch(2).await;
     client.wait_for_rows("SELECT count(*) FROM t", &["0"]).await;
@@ -106,6 +106,26 @@ async fn a_member_whose_disk_died_rejoins_empty_under_its_old_name() {
         group.wait_until_whole().await;
     }
     assert_eq!(group[0].client().await.rows("SELECT id FROM t").await, ["1"]);
+}
+
+#[tokio::test]
+async fn one_of_two_members_goes_on_when_the_other_is_replaced_or_removed() {
+    let mut group = Group::start(&["default"; 2]).await;
+    group[0].client().await.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)").await;
+    group.wipe(0);
+    group.launch(0).await;
+    group.wait_until_whole().await;
+
+    let client = group[1].client().await;
+    client.run("INSERT INTO t VALUES (2)").await;
+    group.network.isolate(0);
+    client.wait_for_rows(MEMBERS, &["A|UNREACHABLE", "B|RUNNING"]).await;
+    client.run("CALL SYS.REMOVE_MEMBER('a')").await;
+    client.run("INSERT INTO t VALUES (3)").await;
+    group.network.heal();
+    assert!(!group[0].exited().await.success());
+    group[1].crash_and_restart().await;
+    assert_eq!(group[1].client().await.rows("SELECT id FROM t ORDER BY id").await, ["1", "2", "3"]);
 }
 
 #[tokio::test]
