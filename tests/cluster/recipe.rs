@@ -43,19 +43,15 @@ async fn the_recipe_ends_with_an_equal_target_after_its_primary_is_killed_under_
     let log = directory.path().join("output");
     let output = File::create(&log).unwrap();
     let mut shell = std::process::Command::new("bash");
-    shell.args(["-e", "-c", &(recipe() + "echo the end")]).current_dir(directory.path()).process_group(0);
+    shell.args(["-e", "-c", &recipe()]).current_dir(directory.path()).process_group(0);
     shell.env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap())).env("TARGET", postgres.url("target"));
-    let _shell = Shell(shell.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap());
+    let mut shell =
+        Shell(shell.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap());
 
-    let text = || std::fs::read_to_string(&log).unwrap();
-    eventually_eq(async || Some(text()).filter(|text| !text.contains("the end")), None).await;
-    assert!(text().contains("member B takes over listener MIRROR from A"), "{}", text());
-    let rows = text()
-        .lines()
-        .filter(|line| line.contains("pgbench_") && line.contains('|'))
-        .map(|line| line.replace(' ', ""))
-        .collect::<Vec<_>>();
-    assert_eq!(rows.iter().filter(|row| row.contains("|0|0|0|")).count(), 4, "{}", text());
+    let status = eventually_some("the end of the recipe", async || shell.0.try_wait().unwrap()).await;
+    let text = std::fs::read_to_string(&log).unwrap();
+    assert!(status.success() && text.contains("member B takes over listener MIRROR from A"), "{text}");
+    assert_eq!(text.replace(' ', "").matches("|0|0|0|").count(), 4, "{text}");
     let balances =
         "SELECT (SELECT sum(abalance) FROM pgbench_accounts) = sum(delta), count(*) > 0 FROM pgbench_history";
     assert_eq!(target.value(balances).await, "t|t");
