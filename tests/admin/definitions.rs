@@ -106,13 +106,12 @@ async fn a_full_store_takes_writes_again_once_it_is_given_room() {
     client.run(&format!("CREATE DISKSTORE s 'spill' 1; {AUDITED_TABLE}")).await;
     client.run("ALTER ASYNCEVENTLISTENER audit (DISKSTORENAME s)").await;
     assert_eq!(client.sqlstate("DROP DISKSTORE s").await, "2BP01");
-    let write = format!("PUT INTO t VALUES (1, '{}')", "x".repeat(400_000));
-    for _ in 0..2 {
-        client.run(&write).await;
-    }
-    assert_eq!(client.sqlstate(&write).await, "53100");
+    let write = |id| format!("INSERT INTO t VALUES ({id}, '{}')", "x".repeat(400_000));
+    client.run(&write(1)).await;
+    client.run(&write(2)).await;
+    assert_eq!(client.sqlstate(&write(3)).await, "53100");
     client.run("ALTER DISKSTORE s ('spill' 10, 'more')").await;
-    client.run(&write).await;
+    client.run(&write(3)).await;
     assert_eq!(client.value("SELECT dir_path_size FROM sys.sysdiskstores WHERE name = 's'").await, "spill(10),more");
     client.run("CALL SYS.START_ASYNC_EVENT_LISTENER('audit')").await;
     flush(&client, "audit").await;

@@ -40,14 +40,14 @@ async fn psql_describes_tables_as_it_does_those_of_postgresql() {
         \dt no?es
         \dt *.nod*
         \d
-        \d no*
+        \d no?es
         \d shop."Order$"
     "#;
     let ours = server.psql(&format!("{TABLES}{commands}")).await.success();
     assert_eq!(ours, postgres.psql("postgres", &format!("SET ROLE admin; {TABLES}{commands}")).await.success());
     assert!(ours.contains("numeric(8,2)"), "{ours}");
 
-    let others = server.psql("\\l\n\\l+\n\\dn\n\\dv sys.q*\n\\d sys.queues\n\\d+ nodes\n\\dt+").await.success();
+    let others = server.psql("\\l\n\\l+\n\\dn\n\\dv sys.q*\n\\d+ sys.queues\n\\d+ nodes\n\\dt+").await.success();
     for expected in
         ["aftercommit|admin|UTF8", "shop|admin", "sys|queues|view", "oldest_ms|bigint", "table|admin|permanent"]
     {

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use super::answer::{Kind, answer, fields, row, row_of};
-use super::joined;
 use super::relations::{self, SYS};
 use crate::catalog::{Catalog, TableDefinition};
 use crate::error::{Code, Error, Result};
@@ -115,7 +114,7 @@ pub fn run(query: &Introspection, catalog: &Catalog, parameters: &Row, settings:
             rows.collect()
         }
         (Question::Indexes, Some(table)) => {
-            let key = joined(table.key.iter().map(|&column| &table.columns[column].name), ", ");
+            let key = table.key_list();
             let (index, constraint) = (format!("USING btree ({key})"), format!("PRIMARY KEY ({key})"));
             vec![row![
                 table.key_name,

@@ -17,6 +17,7 @@ use crate::exec::{Notice, Outcome};
 use crate::listener::Classes;
 use crate::source;
 use crate::sql::admin::Object;
+use crate::sql::hosted::quote;
 use crate::sql::{MappingOptions, Name, Patterns};
 
 pub const COLUMNS: Columns = &[("statement", Kind::Text)];
@@ -53,7 +54,7 @@ fn all(catalog: &Catalog) -> Vec<String> {
         .chain(catalog.listeners.values().map(|it| listener(it)))
         .chain(stopped_by_hand.map(|it| call("STOP", &it.name)))
         .chain(catalog.mappings.iter().filter(|(owner, _)| owner.is_some()).flat_map(|(owner, it)| mappings(owner, it)))
-        .chain(catalog.namespaces.keys().map(|schema| format!("CREATE SCHEMA {}", quote_identifier(schema))))
+        .chain(catalog.namespaces.keys().map(|schema| format!("CREATE SCHEMA {}", quote(schema))))
         .chain(catalog.tables.values().map(|table| table.ddl()))
         .chain(started_by_hand.map(|it| call("START", &it.name)))
         .chain(catalog.sources.values().map(|it| source(it)))
@@ -135,7 +136,7 @@ fn source(source: &SourceDefinition) -> String {
 
 /// Any password that was printed here would be one that its readers know.
 fn user(user: &User) -> String {
-    format!("CREATE USER IF NOT EXISTS {} PASSWORD NULL ROLE {}", quote_identifier(&user.name), user.role.name())
+    format!("CREATE USER IF NOT EXISTS {} PASSWORD NULL ROLE {}", quote(&user.name), user.role.name())
 }
 
 fn mappings(owner: &Option<Name>, mappings: &Mappings) -> Vec<String> {
@@ -149,8 +150,8 @@ pub fn entry(MappingEntry { source, clauses }: &MappingEntry) -> String {
     let text = |keyword, value: &Option<String>| Some(format!("{keyword} {}", quote_literal(value.as_ref()?)));
     let list = |keyword, items: Vec<String>| format!("{keyword} ({})", items.join(", "));
     let renamed = |(column, sent_as): &(String, String)| match column == sent_as {
-        true => quote_identifier(column),
-        false => format!("{} AS {}", quote_identifier(column), quote_identifier(sent_as)),
+        true => quote(column).into(),
+        false => format!("{} AS {}", quote(column), quote(sent_as)),
     };
     let operation = |op: &Op| format!("{op:?}").to_uppercase();
     let parts = [
@@ -161,7 +162,7 @@ pub fn entry(MappingEntry { source, clauses }: &MappingEntry) -> String {
         text("NAMESPACE", &clauses.namespace),
         clauses.root_key_length.map(|bytes| format!("ROOTKEYLEN {bytes}")),
         text("TABLE", &clauses.table.as_ref().map(quote_table)),
-        clauses.key.as_ref().map(|key| list("KEY", key.iter().map(|column| quote_identifier(column)).collect())),
+        clauses.key.as_ref().map(|key| list("KEY", key.iter().map(|column| quote(column).into()).collect())),
         clauses.columns.as_ref().map(|columns| list("COLUMNS", columns.iter().map(renamed).collect())),
         clauses.operations.as_ref().map(|ops| list("OPERATIONS", ops.iter().map(operation).collect())),
         clauses.filter.as_ref().map(|filter| format!("WHERE ({filter})")),

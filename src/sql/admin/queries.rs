@@ -109,7 +109,7 @@ fn reads_postgres_catalog(reader: &Reader) -> bool {
             return true;
         }
     }
-    false
+    reader.text().starts_with("SELECT pg_catalog.pg_get_viewdef(")
 }
 
 /// The view of `SYS` that a statement reads, in lower case.
