@@ -1,6 +1,7 @@
 //! What stops a running statement: its client, its timeout, or the server's shutdown.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -8,13 +9,29 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::{Code, Error, Result};
 
-/// Cancels whatever statement its session is running, and nothing if there is none.
+/// Cancels the request that its session is working on.
 #[derive(Clone, Default)]
-pub struct Canceller(Arc<Notify>);
+pub struct Canceller(Arc<Request>);
+
+#[derive(Default)]
+struct Request {
+    canceled: AtomicBool,
+    wake: Notify,
+}
 
 impl Canceller {
     pub fn cancel(&self) {
-        self.0.notify_waiters();
+        self.0.canceled.store(true, Ordering::SeqCst);
+        self.0.wake.notify_waiters();
+    }
+
+    /// Call when a request begins, so that it is not hit by a cancel that came too late for another.
+    pub fn reset(&self) {
+        self.0.canceled.store(false, Ordering::Relaxed);
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.0.canceled.load(Ordering::SeqCst) { Err(canceled("user request")) } else { Ok(()) }
     }
 }
 
@@ -26,16 +43,21 @@ pub(super) struct Interrupt {
 impl Interrupt {
     /// Drops `work` if it is interrupted. Work that need not wait touches no lock and no timer here.
     pub async fn guard<T>(&self, timeout: Option<Duration>, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let canceled = |cause| Err(Error::new(Code::CANCELED, format!("canceling statement due to {cause}")));
+        let woken = self.canceller.0.wake.notified();
+        self.canceller.check()?;
         let expiry = timeout.map(tokio::time::sleep);
         tokio::select! {
             biased;
             result = work => result,
-            () = self.canceller.0.notified() => canceled("user request"),
+            () = woken => Err(canceled("user request")),
             () = self.shutdown.cancelled() => Err(shutting_down()),
-            Some(()) = futures::future::OptionFuture::from(expiry) => canceled("statement timeout"),
+            Some(()) = futures::future::OptionFuture::from(expiry) => Err(canceled("statement timeout")),
         }
     }
+}
+
+fn canceled(cause: &str) -> Error {
+    Error::new(Code::CANCELED, format!("canceling statement due to {cause}"))
 }
 
 pub fn shutting_down() -> Error {

@@ -36,7 +36,7 @@ pub async fn complete(config: &Config, data_dir: &DataDir, services: &Services) 
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     if let Some(script) = &config.init {
-        tracing::info!("{} is not run, since the data directory is not new", script.display());
+        tracing::info!("{} is not run, since this is not the cluster's first start", script.display());
     }
     Ok(())
 }

@@ -15,8 +15,9 @@ use crate::table::{Interval, Value};
 
 /// PostgreSQL counts from 2000, and we from 1970.
 const EPOCH: i64 = 10_957 * DAY;
-/// The signs of a `numeric` that has no digits.
-const SPECIAL_NUMERICS: [(u16, &str); 3] = [(0xC000, "NaN"), (0xD000, "Infinity"), (0xF000, "-Infinity")];
+/// The sign and scale that PostgreSQL sends for each `numeric` that has no digits.
+const SPECIAL_NUMERICS: [(u16, u16, &str); 3] =
+    [(0xC000, 0, "NaN"), (0xD000, 32, "Infinity"), (0xF000, 32, "-Infinity")];
 const NEGATIVE: u16 = 0x4000;
 
 /// `pg_type.typlen`.
@@ -93,7 +94,7 @@ fn read_time(ty: Type, fields: &mut Fields) -> Result<i64> {
 fn read_numeric(fields: &mut Fields, out: &mut Vec<u8>) -> Result<()> {
     let (count, weight, sign, scale) = (fields.u16()?, fields.u16()? as i16, fields.u16()?, fields.u16()?);
     let digits = (0..count).map(|_| fields.u16()).collect::<Result<Vec<_>>>()?;
-    if let Some((_, text)) = SPECIAL_NUMERICS.iter().find(|special| special.0 == sign) {
+    if let Some((.., text)) = SPECIAL_NUMERICS.iter().find(|special| special.0 == sign) {
         return Ok(write!(out, "{text}")?);
     }
     if sign & !NEGATIVE != 0 || scale > 0x3FFF || digits.iter().any(|&digit| digit > 9999) {
@@ -185,8 +186,8 @@ pub fn encode(type_oid: u32, text: &str, out: &mut BytesMut) -> Result<()> {
 }
 
 fn write_numeric(text: &str, out: &mut BytesMut) {
-    if let Some((sign, _)) = SPECIAL_NUMERICS.iter().find(|special| special.1 == text) {
-        return [0, 0, *sign, 0].into_iter().for_each(|word| out.put_u16(word));
+    if let Some(&(sign, scale, _)) = SPECIAL_NUMERICS.iter().find(|special| special.2 == text) {
+        return [0, 0, sign, scale].into_iter().for_each(|word| out.put_u16(word));
     }
     let (sign, magnitude) = text.strip_prefix('-').map_or((0, text), |magnitude| (NEGATIVE, magnitude));
     let (whole, fraction) = magnitude.split_once('.').unwrap_or((magnitude, ""));

@@ -47,6 +47,7 @@ impl<'a> Connection<'a> {
         let mut skipping = false;
         loop {
             let Message { tag, body } = self.read().await?;
+            self.canceller.reset();
             let result = match (tag, body) {
                 (b'X', _) => return Ok(()),
                 (b'S', _) => self.sync().await,
@@ -143,6 +144,7 @@ impl<'a> Connection<'a> {
         };
         let no_parameters = RowBuilder::default().finish();
         for (index, statement) in statements.into_iter().enumerate() {
+            tokio::task::coop::consume_budget().await;
             let prepared = self.socket.during(&self.canceller, self.session.prepare_plain(statement)).await?;
             let outcome = self.run(&prepared, &no_parameters).await?;
             if index == last {
@@ -213,7 +215,7 @@ impl<'a> Connection<'a> {
     async fn flush_part(&mut self) -> Result<()> {
         self.flush().await?;
         tokio::task::yield_now().await;
-        Ok(())
+        self.canceller.check()
     }
 
     async fn copy_in(&mut self, columns: usize) -> Result<Outcome> {

@@ -79,7 +79,6 @@ impl Replies {
 
     pub fn error(&mut self, severity: &str, error: &Error) {
         self.report(b'E', severity, error);
-        self.awaited = true;
     }
 
     pub fn notice(&mut self, notice: &Notice) {
@@ -87,6 +86,7 @@ impl Replies {
     }
 
     fn report(&mut self, tag: u8, severity: &str, error: &Error) {
+        self.awaited = true;
         let position = error.position.map(|position| position.to_string());
         // pgjdbc prepares a statement anew only when PostgreSQL's routine is named.
         let routine = (error.message == RESULT_TYPE_CHANGED).then_some("RevalidateCachedQuery");

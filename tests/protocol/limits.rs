@@ -79,3 +79,30 @@ async fn statement_timeout_ends_a_wait() {
     let failure = waiter.error("SET statement_timeout = 50; INSERT INTO t VALUES (1)").await;
     assert!(failure.code == "57014" && failure.message.contains("timeout"), "{failure:?}");
 }
+
+#[tokio::test]
+async fn statements_and_values_past_their_stated_limits_are_refused() {
+    let server = Server::stopped().with_args(&["--max-table-memory", "1"]).started().await;
+    let client = server.client().await;
+    client.run("CREATE TABLE t (body text)").await;
+    let nested = |open: &str, close: &str, depth| format!("{}1{}", open.repeat(depth), close.repeat(depth));
+    let columns = Vec::from_iter((0..1601).map(|number| format!("c{number} int"))).join(", ");
+    for (statement, code) in [
+        (format!("SELECT {}", nested("(", ")", 101)), "54001"),
+        (format!("SELECT {}", nested("abs(", ")", 20_000)), "54001"),
+        (format!("SELECT {}", nested("- ", "", 3000)), "54001"),
+        (format!("SELECT true{}", " OR true".repeat(4001)), "54001"),
+        (format!("CALL SYS.PURGE_QUEUE({})", nested("(", ")", 3000)), "54001"),
+        (format!("SELECT '{}'::jsonb", nested("[", "]", 101)), "54001"),
+        (format!("CREATE TABLE wide ({columns})"), "54011"),
+        (format!("CREATE TABLE {} (id int)", "n".repeat(64)), "42622"),
+        ("SELECT 1e131072".into(), "22003"),
+        ("SELECT '10000-01-01'::date".into(), "22008"),
+        ("SELECT repeat('x', 17000000)".into(), "54000"),
+        ("INSERT INTO t SELECT repeat('x', 100000) FROM generate_series(1, 20)".into(), "53200"),
+    ] {
+        assert_eq!(client.sqlstate(&statement).await, code, "{statement:.80}");
+    }
+    assert_eq!(client.value(&format!("SELECT {}", nested("(", ")", 90))).await, "1");
+    assert_eq!(client.value(&format!("SELECT 1 IN ({}1)", "2, ".repeat(20_000))).await, "t");
+}

@@ -166,6 +166,23 @@ async fn a_statement_whose_columns_have_changed_is_refused_rather_than_misread()
     assert_eq!(client.query(&statement, &[]).await.unwrap_err().code().unwrap().code(), "0A000");
 }
 
+async fn cancel(server: &Server, key: &[u8]) {
+    let request = [&16u32.to_be_bytes(), &80877102u32.to_be_bytes(), key].concat();
+    assert_eq!(Raw::open(server.port).await.exchange(&[request]).await, ["closed"]);
+}
+
+#[tokio::test]
+async fn a_cancel_ends_a_long_result_but_does_not_outlast_its_query() {
+    let server = Server::start().await;
+    let mut raw = Raw::admin(&server).await;
+    cancel(&server, &raw.key).await;
+    raw.send(&query("SELECT repeat('x', 100000) FROM generate_series(1, 500)")).await;
+    assert_eq!(raw.receive().await.unwrap().0, b'T');
+    cancel(&server, &raw.key).await;
+    assert!(raw.replies().await.ends_with(&["E 57014".into(), "Z I".into()]));
+    assert_eq!(raw.exchange(&[query("SELECT 1")]).await[2], "C SELECT 1");
+}
+
 #[tokio::test]
 async fn earlier_replies_arrive_while_a_later_statement_waits_and_only_its_key_cancels_it() {
     let server = Server::start().await;
@@ -173,18 +190,13 @@ async fn earlier_replies_arrive_while_a_later_statement_waits_and_only_its_key_c
     holder.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)").await;
     holder.run("BEGIN; DELETE FROM t").await;
     let mut raw = Raw::admin(&server).await;
-    let cancel = async |key: &[u8]| {
-        let mut other = Raw::open(server.port).await;
-        other.send(&[&16u32.to_be_bytes(), &80877102u32.to_be_bytes(), key].concat()).await;
-        assert_eq!(other.replies().await, ["closed"]);
-    };
     let blocked = [query("SET statement_timeout = 0"), query("UPDATE t SET id = 2")];
     assert_eq!(raw.exchange(&blocked).await, ["C SET", "Z I"]);
-    cancel(&raw.key).await;
+    cancel(&server, &raw.key).await;
     assert_eq!(raw.replies().await, ["E 57014", "Z I"]);
 
     assert_eq!(raw.exchange(&blocked).await, ["C SET", "Z I"]);
-    cancel(&[&raw.key[..7], &[!raw.key[7]]].concat()).await;
+    cancel(&server, &[&raw.key[..7], &[!raw.key[7]]].concat()).await;
     holder.run("ROLLBACK").await;
     assert_eq!(raw.replies().await, ["C UPDATE 1", "Z I"]);
 }

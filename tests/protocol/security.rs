@@ -112,4 +112,10 @@ async fn listening_beyond_loopback_without_tls_is_refused() {
     let mut command = crate::support::aftercommit();
     command.current_dir(server.path("")).args(["serve", "--listen", "0.0.0.0:0"]);
     assert!(run(command, "").await.failure().contains("--listen 0.0.0.0:0 is open to the network"));
+
+    // With the flag it gets as far as the port, which is taken, so that nothing is ever exposed.
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    server.args = vec!["--http".into(), format!("0.0.0.0:{}", taken.local_addr().unwrap().port())];
+    let log = server.with_env("AFTERCOMMIT_ALLOW_PLAINTEXT", "yes").failed_launch().await;
+    assert!(log.contains("cannot listen on 0.0.0.0"), "{log}");
 }
