@@ -1,0 +1,279 @@
+//! The listener: gathers events across batches, and has one set running while it folds the next.
+//!
+//! It commits only where a source transaction ends. A larger one goes as several sets of one
+//! target transaction, so memory does not grow with it.
+
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::failure::of_session;
+use super::plan::Planner;
+use super::session::Session;
+use super::tables::{Binding, Bound, Tables};
+use super::{Database, Options};
+use crate::error::{Code, Error};
+use crate::event::{Op, TableName};
+use crate::listener::{Batch, Event, Failure, Listener, Progress, Resume, Setup, Traits};
+
+/// The weight at which the next end of a transaction commits.
+const RIPE: usize = 4 << 20;
+/// The weight at which a set leaves even within a transaction.
+pub const FULL: usize = 6 << 20;
+/// What a table's creation counts for. Each holds locks until the commit, and those are limited.
+const DEFINITION_WEIGHT: usize = RIPE / 64;
+/// How long work may stay uncommitted while events keep coming.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
+/// How often the target is asked whether its tables have changed.
+const REVIEW_EVERY: Duration = Duration::from_secs(1);
+
+type Finished = (Box<dyn Session>, Result<(), Failure>);
+
+/// A set on its way. The task has the session meanwhile.
+struct Running {
+    task: AbortOnDropHandle<Finished>,
+    commits: Option<u64>,
+}
+
+pub struct Synchronizer {
+    name: String,
+    position_key: String,
+    epoch: u64,
+    database: Database,
+    traits: Traits,
+    session: Option<Box<dyn Session>>,
+    running: Option<Running>,
+    tables: Tables,
+    planner: Planner,
+    marks: Marks,
+    careful: bool,
+    /// The weight that was sent since the last commit was, and when the first of it came.
+    sent_weight: usize,
+    waiting_since: Option<Instant>,
+    reviewed: Instant,
+}
+
+/// Sequences of events, each no greater than the next.
+#[derive(Clone, Copy, Default)]
+struct Marks {
+    committed: u64,
+    /// The last of the last set that commits.
+    committing: u64,
+    sent: u64,
+    taken: u64,
+    /// Apart from the others: the last that ended a transaction.
+    whole: u64,
+}
+
+impl Synchronizer {
+    pub fn new(setup: &Setup, database: Database, options: Options, traits: Traits) -> Synchronizer {
+        Synchronizer {
+            name: setup.name.to_string(),
+            position_key: setup.position_key.clone(),
+            epoch: setup.epoch,
+            database,
+            traits,
+            session: None,
+            running: None,
+            tables: Tables::new(options, setup.latest_schemas.clone()),
+            planner: Planner::default(),
+            marks: Marks::default(),
+            careful: false,
+            sent_weight: 0,
+            waiting_since: None,
+            reviewed: Instant::now(),
+        }
+    }
+
+    async fn take(&mut self, events: &[Event]) -> Result<(), Failure> {
+        let mut is_overdue = self.waiting_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_WAIT;
+        for event in events {
+            let bound = match self.tables.get(&event.route) {
+                Some(bound) if event.op() != Op::Reshape => bound,
+                _ => {
+                    let bound = self.bind(event).await?;
+                    self.tables.keep(&event.route, bound)
+                }
+            };
+            self.planner.add(bound.place, &bound.table, event, self.careful)?;
+            self.marks.taken = event.sequence;
+            if event.header.ends_transaction {
+                self.marks.whole = event.sequence;
+                if std::mem::take(&mut is_overdue) || self.sent_weight + self.planner.weight() >= RIPE {
+                    self.send(true).await?;
+                }
+            } else if self.planner.weight() >= FULL && event.op() != Op::Truncate {
+                self.send(false).await?;
+            }
+        }
+        if self.running.as_ref().is_some_and(|running| running.task.is_finished()) {
+            self.settle().await?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the set before, and sets the next one going.
+    async fn send(&mut self, commit: bool) -> Result<(), Failure> {
+        self.sent_weight = if commit { 0 } else { self.sent_weight + self.planner.weight() };
+        let mut set = self.planner.take();
+        (set.from, set.to, set.commit) = (self.marks.sent, self.marks.taken, commit);
+        self.settle().await?;
+        self.marks.sent = set.to;
+        if commit {
+            (self.marks.committing, self.waiting_since) = (set.to, None);
+        }
+        let mut session = self.session.take().ok_or_else(closed)?;
+        let commits = commit.then_some(set.to);
+        let task = tokio::spawn(async move {
+            let outcome = session.apply(set).await;
+            (session, outcome)
+        });
+        self.running = Some(Running { task: AbortOnDropHandle::new(task), commits });
+        Ok(())
+    }
+
+    /// Waits until no set is running.
+    async fn settle(&mut self) -> Result<(), Failure> {
+        if let Some(Running { task, commits }) = self.running.take() {
+            let (session, outcome) = task.await.map_err(|_| closed())?;
+            self.session = Some(session);
+            outcome?;
+            self.marks.committed = commits.unwrap_or(self.marks.committed);
+            if commits.is_some() && self.planner.weight() == 0 {
+                self.review().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Notices the triggers, constraints and columns that were changed at the target.
+    async fn review(&mut self) -> Result<(), Failure> {
+        if self.reviewed.elapsed() >= REVIEW_EVERY {
+            if self.session.as_mut().ok_or_else(closed)?.has_changed().await.map_err(of_session)? {
+                self.tables.forget();
+            }
+            self.reviewed = Instant::now();
+        }
+        Ok(())
+    }
+
+    async fn bind(&mut self, event: &Event) -> Result<Bound, Failure> {
+        let about_table = |error: Error| of_session(error.context(format!("table {}", event.route.table())));
+        for just_altered in [false, true] {
+            self.settle().await?;
+            let session = self.session.as_deref_mut().ok_or_else(closed)?;
+            match self.tables.bind(session, event, just_altered).await.map_err(about_table)? {
+                Binding::Ready(table) => return Ok(Bound { place: self.planner.place(&table), table }),
+                Binding::Needs { .. } if just_altered => break,
+                Binding::Needs { statements, existing } => {
+                    self.make_way_for_definition(existing.as_ref()).await?;
+                    let sql = statements.join("; ");
+                    let defined = self.session.as_mut().ok_or_else(closed)?.define(&statements).await;
+                    defined.map_err(|error| match of_session(error) {
+                        Failure::Blocked(error) => {
+                            about_table(error.with_hint(format!("Run this at the target: {sql};")))
+                        }
+                        failure => failure,
+                    })?;
+                    tracing::info!("listener {} ran at its target: {sql}", self.name);
+                    self.sent_weight += DEFINITION_WEIGHT;
+                }
+            }
+        }
+        Err(about_table(
+            Error::new(Code::WRONG_STATE, "it does not have the shape that it was just given")
+                .with_hint("The target may shorten its names: choose others with MAPPINGS ... TABLE and COLUMNS."),
+        ))
+    }
+
+    /// Has the events so far applied to the table as it is.
+    async fn make_way_for_definition(&mut self, existing: Option<&TableName>) -> Result<(), Failure> {
+        let marks = self.marks;
+        if self.session.as_ref().ok_or_else(closed)?.defines_in_transaction() {
+            // Even an empty set opens the transaction, and shows that this run still has the target.
+            self.send(false).await?;
+        } else if let Some(table) = existing.filter(|_| marks.taken > marks.committed) {
+            let is_between_transactions = marks.taken == marks.whole;
+            if !is_between_transactions && marks.whole > marks.committed {
+                let error = Error::new(Code::ACTIVE_TRANSACTION, "earlier transactions have to be committed first");
+                return Err(Failure::Rejected { sequence: None, error });
+            }
+            // A transaction that writes a table and then alters it can only be committed in two parts.
+            if is_between_transactions || self.planner.last_use(table) > marks.committed {
+                self.send(true).await?;
+            }
+        }
+        self.settle().await
+    }
+
+    /// What stops one transaction is not to hold up those before it, so they are asked for one by one.
+    fn deliver_earlier_first(&self, failure: Failure) -> Failure {
+        match failure {
+            Failure::Blocked(error) if !self.careful && self.marks.whole > self.marks.committed => {
+                Failure::Rejected { sequence: None, error }
+            }
+            failure => failure,
+        }
+    }
+}
+
+#[async_trait]
+impl Listener for Synchronizer {
+    fn traits(&self) -> Traits {
+        self.traits.clone()
+    }
+
+    async fn init(&mut self) -> Result<Resume, Failure> {
+        let session = match &mut self.session {
+            Some(session) => session,
+            none => none.insert(self.database.connect().await.map_err(of_session)?),
+        };
+        let at = session.claim(&self.position_key, self.epoch).await.map_err(of_session)?;
+        self.marks = Marks { committed: at, committing: at, sent: at, taken: at, whole: at };
+        Ok(Resume::Durable(at))
+    }
+
+    async fn process_events(&mut self, batch: Batch) -> Result<Progress, Failure> {
+        self.careful = batch.careful;
+        self.take(&batch.events).await.map_err(|failure| self.deliver_earlier_first(failure))?;
+        Ok(Progress::Through(self.marks.committed))
+    }
+
+    async fn flush(&mut self) -> Result<(), Failure> {
+        self.marks.whole = self.marks.taken;
+        let mut outcome = Ok(());
+        if self.marks.taken > self.marks.committing {
+            outcome = self.send(true).await;
+        }
+        if outcome.is_ok() {
+            outcome = self.settle().await;
+        }
+        outcome.map_err(|failure| self.deliver_earlier_first(failure))
+    }
+
+    async fn idle(&mut self) -> Result<(), Failure> {
+        self.settle().await?;
+        if self.marks.taken == self.marks.committed { self.review().await } else { Ok(()) }
+    }
+
+    async fn recover(&mut self) -> Result<Resume, Failure> {
+        // Whether that set was committed is read from the target.
+        self.settle().await.ok();
+        if !self.careful {
+            // A COPY that is refused before it begins leaves the driver out of step.
+            self.session = None;
+        }
+        self.tables.forget();
+        (self.planner, self.sent_weight, self.waiting_since) = (Planner::default(), 0, None);
+        self.init().await
+    }
+
+    async fn close(&mut self) {
+        (self.running, self.session) = (None, None);
+    }
+}
+
+fn closed() -> Failure {
+    Failure::Unavailable(Error::new(Code::CONNECTION_FAILURE, "the connection to the target is closed"))
+}
