@@ -280,7 +280,8 @@ async fn report(primary: &Primary, trouble: &watch::Sender<Trouble>) -> Result<I
     let (mut blocked, mut outage) =
         (Alarm::new(subject.clone(), "blocked"), Alarm::new(subject.clone(), "unavailable"));
     let (mut troubles, mut progress) = (trouble.subscribe(), primary.done.subscribe());
-    let (mut reported, mut since) = (trouble.borrow().status.clone(), Instant::now());
+    let mut reported = ListenerStatus { start: primary.role.listener.starts, ..ListenerStatus::default() };
+    let mut since = Instant::now();
     loop {
         let through = progress.borrow_and_update().through;
         trouble.send_if_modified(|Trouble { status, until }| {
