@@ -1,6 +1,7 @@
 //! Listeners, disk stores, sources and users: making, changing and dropping them.
 
-use super::{AUDITED_TABLE, events, flush, rude_server};
+use super::{AUDITED_TABLE, REJECTING_PROGRAM, events, flush, rude_server};
+use crate::cluster::group::Group;
 use crate::support::{Client, Postgres, Server};
 
 const FILE: &str = "LISTENERCLASS 'FileWriter' INITPARAMS 'path=out.jsonl'";
@@ -67,6 +68,24 @@ async fn a_statement_that_fails_changes_nothing() {
     client.run(&format!("CREATE ASYNCEVENTLISTENER IF NOT EXISTS audit ({FILE}); DROP SOURCE IF EXISTS s")).await;
     let notices: Vec<_> = client.take_notices().into_iter().map(|notice| notice.message).collect();
     assert_eq!(notices, ["listener \"AUDIT\" already exists, skipping", "source \"S\" does not exist, skipping"]);
+}
+
+#[tokio::test]
+async fn a_member_defines_a_listener_whose_program_and_variables_only_another_has() {
+    let group = Group::start(&["near", "far"]).await;
+    group[1].install_program("picky", REJECTING_PROGRAM);
+    let client = group[0].client().await;
+    let create =
+        |name, settings, group| format!("CREATE ASYNCEVENTLISTENER {name} ({settings}) SERVER GROUPS ({group})");
+    let program = "LISTENERCLASS 'picky' INITPARAMS '' MANUALSTART false";
+    let variable = "LISTENERCLASS 'FileWriter' INITPARAMS 'path=${ELSEWHERE}'";
+    for (name, settings) in [("a", program), ("b", variable)] {
+        client.error(&create(name, settings, "near")).await;
+        client.run(&create(name, settings, "far")).await;
+        assert_eq!(client.take_notices()[0].code, "01000");
+    }
+    client.error(&create("c", "LISTENERCLASS 'FileWriter' INITPARAMS 'pth=x'", "far")).await;
+    assert_eq!(client.rows("SELECT listener, state FROM sys.queues").await, ["A|running", "B|stopped"]);
 }
 
 #[tokio::test]

@@ -3,7 +3,8 @@
 use std::process::Command;
 
 use super::{AUDITED_TABLE, REJECTING_PROGRAM, Web, flush, project_file};
-use crate::support::{PASSWORD, Server, eventually_eq, free_port, run};
+use crate::cluster::group::Group;
+use crate::support::{PASSWORD, Server, eventually_eq, run};
 
 /// One listener that has delivered, and one, with markup for a name, that is blocked.
 async fn busy_server() -> (Server, Web) {
@@ -44,17 +45,13 @@ async fn only_the_page_asks_for_a_login() {
 
 #[tokio::test]
 async fn a_member_without_a_quorum_is_healthy_but_not_ready_and_its_views_answer() {
-    let peers = [free_port(), free_port()].map(|port| format!("127.0.0.1:{port}"));
-    let member = |args: &[&str]| {
-        Server::stopped().with_env("AFTERCOMMIT_CLUSTER_SECRET", "a-secret-for-this-test").with_args(args)
-    };
-    let mut first = member(&["--name", "a", "--peer-listen", &peers[0]]);
-    let web = Web::add_to(&mut first);
-    first.launch().await;
-    let mut second = member(&["--name", "b", "--peer-listen", &peers[1], "--join", &peers[0]]).started().await;
-    let client = first.client().await;
+    let mut group = Group::start(&["a", "b"]).await;
+    group[0].stop().await;
+    let web = Web::add_to(&mut group[0]);
+    group.launch(0).await;
+    let client = group[0].client().await;
     client.run(AUDITED_TABLE).await;
-    second.kill();
+    group[1].kill();
     eventually_eq(async || web.get_as("/readyz", None).await.0, 503).await;
     assert_eq!(web.get("/healthz").await, "ok\n");
     assert!(web.get("/metrics").await.contains("\naftercommit_ready 0\n"));
