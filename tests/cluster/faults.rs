@@ -128,8 +128,14 @@ impl Harness {
         }
     }
 
+    async fn wait_for_commits(&self) {
+        let before = self.workloads[0].count(Outcome::Acknowledged);
+        eventually("hosted commits", async || self.workloads[0].count(Outcome::Acknowledged) > before + 10).await;
+    }
+
     /// Waits until writes are acknowledged and reach the target again.
     async fn wait_for_progress(&self) {
+        self.wait_for_commits().await;
         let target = self.postgres.client("target").await;
         for origin in ["hosted", "captured"] {
             let count = async || target.value(&format!("SELECT count(*) FROM {origin}_rows")).await;
@@ -197,8 +203,7 @@ async fn the_harness_finds_the_loss_when_persistence_is_turned_off() {
     let mut harness = Harness::start(1, "ENABLEPERSISTENCE false").await;
     harness.wait_for_progress().await;
     insist(&harness.group[0], "CALL SYS.STOP_ASYNC_EVENT_LISTENER('mirror')").await;
-    let before = harness.workloads[0].count(Outcome::Acknowledged);
-    eventually("a backlog", async || harness.workloads[0].count(Outcome::Acknowledged) > before + 10).await;
+    harness.wait_for_commits().await;
     harness.inject(Fault::KillAll, 0).await;
     insist(&harness.group[0], "CALL SYS.START_ASYNC_EVENT_LISTENER('mirror')").await;
     let fault = harness.finish().await.unwrap_err();
