@@ -13,12 +13,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 pub use runner::{Run, run};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_postgres::Client;
 use tokio_util::sync::CancellationToken;
 
 use crate::catalog::{Catalog, SourceDefinition, SourceKind};
-use crate::cluster::Cluster;
+use crate::cluster::{Backoff, Cluster};
 use crate::error::{Code, Error, Result};
 use crate::sql::Name;
 
@@ -180,10 +180,17 @@ async fn finish(work: impl Future<Output = Result<Notices>> + Send + 'static) ->
     tokio::spawn(work).await.map_err(|cause| Error::new(Code::SHUTTING_DOWN, cause.to_string()))?
 }
 
-/// Returns once all that is committed at the source now is in this member's journal.
+/// Returns once all that is committed at the source now is in this member's journal. It waits
+/// out an outage, and fails on trouble that needs somebody, such as a gap.
 pub async fn wait_until_captured(cluster: &Cluster, name: &Name) -> Result<()> {
-    let source = cluster.state().catalog().source(name)?.clone();
-    kind_of(&source).wait_until_captured(cluster, &source).await
+    let mut backoff = Backoff::default();
+    loop {
+        let source = cluster.state().catalog().source(name)?.clone();
+        match kind_of(&source).wait_until_captured(cluster, &source).await {
+            Err(error) if runner::is_passing(&error) => sleep(backoff.next_pause()).await,
+            outcome => return outcome,
+        }
+    }
 }
 
 /// An ordinary connection to a source's database, which writes values as the source does.

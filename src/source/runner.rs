@@ -1,5 +1,6 @@
 //! Runs the sources that are placed on this member: retries, alerts and status reports.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,7 +34,8 @@ pub async fn run(cluster: Arc<Cluster>, shutdown: CancellationToken) {
     };
     let roles = |catalog: &Catalog| catalog.sources.values().filter_map(|source| role(catalog, source)).collect();
     supervise(&cluster, shutdown, roles, |Role { epoch, settings }, stop| {
-        let status = Mutex::new(cluster.state().source_progress(settings.id).status);
+        let status =
+            Mutex::new(SourceStatus { copies: BTreeMap::new(), ..cluster.state().source_progress(settings.id).status });
         let run = Run { cluster: cluster.clone(), id: settings.id, name: settings.name.clone(), epoch, status };
         async move {
             stop.run_until_cancelled(async { tokio::join!(run.keep_capturing(&settings), run.keep_reporting()) }).await;
@@ -107,7 +109,7 @@ impl Run {
         if self.status.lock().last_error.as_ref() != Some(&error) {
             tracing::warn!("source {}: {error}", self.name);
         }
-        self.set_health(health_after(&error), Some(error));
+        self.set_health(if is_passing(&error) { Health::Retrying } else { Health::Blocked }, Some(error));
     }
 
     pub fn alarm(&self, kind: &'static str) -> Alarm {
@@ -126,7 +128,6 @@ impl Run {
             if started.elapsed() >= PATIENCE {
                 backoff.reset();
             }
-            self.update_status(|status| status.copies.clear());
             self.troubled(error);
             tokio::time::sleep(backoff.next_pause()).await;
         }
@@ -157,7 +158,6 @@ impl Run {
 }
 
 /// Lost connections, conflicts, shortages and shutdowns pass by themselves. All else needs somebody.
-fn health_after(error: &Error) -> Health {
-    let passing = ["08", "40", "53", "57", "58030", "55006", "55P03"];
-    if passing.iter().any(|class| error.code.as_str().starts_with(class)) { Health::Retrying } else { Health::Blocked }
+pub(super) fn is_passing(error: &Error) -> bool {
+    ["08", "40", "53", "57", "58030", "55006", "55P03"].iter().any(|class| error.code.as_str().starts_with(class))
 }

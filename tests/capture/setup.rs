@@ -17,7 +17,7 @@ async fn a_refused_source_names_the_remedy_and_leaves_nothing_behind() {
         assert_eq!(rig.leftovers().await.iter().find(|name| name.starts_with("aftercommit")), None);
         assert!(rig.admin.rows("SELECT name FROM sys.sources").await.is_empty());
     };
-    refused("", "22023", "INCLUDE 'public.*'").await;
+    refused("", "22023", "INCLUDE 'public.*").await;
     refused("INCLUDE 'tray' EXCLUDECOLUMNS 'id'", "55000", "out of EXCLUDECOLUMNS").await;
 
     rig.app.run("CREATE TABLE scratch (n int); INSERT INTO scratch VALUES (1)").await;
@@ -80,6 +80,9 @@ async fn drop_removes_the_slot_and_the_publications_or_says_how_to() {
     let mut rig = Rig::following(TRAY).await;
     assert_eq!(rig.admin.sqlstate(&rig.create_source("INCLUDE '*'", "")).await, "42710");
     assert_eq!(rig.leftovers().await.len(), 3);
+    let fails_over_if_it_can =
+        "SELECT to_jsonb(slot) -> 'failover' IS DISTINCT FROM 'false' FROM pg_replication_slots slot";
+    assert_eq!(rig.app.value(fails_over_if_it_can).await, "t");
     rig.admin.run("DROP SOURCE shop").await;
     assert_eq!(rig.leftovers().await, [""; 0]);
 
@@ -157,7 +160,7 @@ async fn capture_runs_over_verified_tls_with_channel_binding() {
 #[ignore = "needs PostgreSQL"]
 async fn the_older_ways_of_logging_in_work_too() {
     let rig = Rig::start().await;
-    rig.app.run(&format!("{TRAY}; SET password_encryption = md5; ALTER ROLE app PASSWORD '{APP_PASSWORD}'")).await;
+    rig.target.run(&format!("SET password_encryption = md5; ALTER ROLE app PASSWORD '{APP_PASSWORD}'")).await;
     for method in ["md5", "password", "trust"] {
         rig.postgres.write("pg_hba.conf", format!("host all all 127.0.0.1/32 {method}\n"));
         rig.target.run("SELECT pg_reload_conf()").await;

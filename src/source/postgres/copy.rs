@@ -6,8 +6,9 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::sleep;
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
@@ -16,6 +17,7 @@ use super::connection::Connection;
 use super::copy_text::LineDecoder;
 use super::cursor::malformed;
 use super::outbox::InFlight;
+use super::pace::{Meter, Pacer};
 use super::slot::parse_lsn;
 use super::tracker::Tracker;
 use super::{marker, open_session};
@@ -24,28 +26,22 @@ use crate::connect::postgres::{Endpoint, quote_identifier, quote_table};
 use crate::error::{Code, Error, Result};
 use crate::event::{BlockBuilder, Change, Header, Op, Schema, TableName, now};
 use crate::source::Run;
-use crate::state::{CopyProgress, Part, SourceStep};
+use crate::state::{Part, SourceStep};
 
-/// How far a copy runs ahead of a listener's target.
-pub const WINDOW_BYTES: u64 = 16 << 20;
 /// The server's lock table is shared, and holds a few thousand by default.
 const MAX_TABLES: usize = 500;
-const PACING_PERIOD: Duration = Duration::from_millis(5);
-/// How long a listener that takes nothing may hold up the others. It is then copied for by itself.
-const SHARED_PATIENCE: Duration = Duration::from_secs(5);
-/// How long it may hold a snapshot open, which keeps the source from vacuuming.
-const PATIENCE: Duration = Duration::from_secs(300);
 const GUARD_PERIOD: Duration = Duration::from_millis(250);
-const LOG_PERIOD: Duration = Duration::from_secs(10);
 
 const BLOCKED_TABLE: &str = "
-    SELECT relation::regclass::text FROM pg_locks
+    SELECT relation, relation::regclass::text FROM pg_locks
     WHERE NOT granted AND locktype = 'relation' AND $1 = ANY(pg_blocking_pids(pid)) LIMIT 1";
 
 pub struct Job<'a> {
     pub run: &'a Run,
     pub endpoint: &'a Endpoint,
     pub tracker: &'a Tracker<'a>,
+    /// The OIDs of tables that a copy has given way on. They go first, or a long copy might never end.
+    pub contended: &'a Mutex<HashSet<u32>>,
     pub tables: BTreeSet<TableName>,
     pub listeners: Vec<Id>,
 }
@@ -80,12 +76,22 @@ impl Job<'_> {
         let (client, mut connection) = tokio::try_join!(open_session(self.endpoint), Connection::open(self.endpoint))?;
         let pid = connection.query("SELECT pg_catalog.pg_backend_pid()").await?;
         let pid = pid.first().and_then(|text| text.parse().ok()).ok_or_else(malformed)?;
-        let outcome = tokio::select! {
+        tokio::select! {
             outcome = self.copy(&client, &mut connection) => outcome,
-            Err(error) = give_way(&client, pid) => Err(error),
-        };
-        self.run.update_status(|status| status.copies.retain(|table, _| !self.tables.contains(table)));
-        outcome
+            Err(error) = self.give_way(&client, pid) => Err(error),
+        }
+    }
+
+    /// Fails once a statement waits for a lock of the copy, since the application's writes would queue behind it.
+    async fn give_way(&self, client: &Client, pid: i32) -> Result<Infallible> {
+        loop {
+            sleep(GUARD_PERIOD).await;
+            if let Some(row) = client.query_typed_opt(BLOCKED_TABLE, &[(&pid, Type::INT4)]).await? {
+                self.contended.lock().insert(row.get(0));
+                let message = format!("a copy gave way to a statement that needed to lock {}", row.get::<_, &str>(1));
+                return Err(Error::new(Code::OBJECT_IN_USE, message).with_hint("It starts again by itself."));
+            }
+        }
     }
 
     async fn copy(&self, client: &Client, connection: &mut Connection) -> Result<()> {
@@ -95,11 +101,12 @@ impl Job<'_> {
             begun = self.begin(client, connection) => begun?,
         };
         let Some((tables, snapshot)) = begun else { return Ok(()) };
-        let mut pacer = Pacer { run: self.run, takers: self.listeners.iter().map(|&id| (id, 0)).collect() };
+        self.run.working();
+        let mut pacer = Pacer::new(self.run, &self.listeners);
         for table in tables {
             let copied = copy_rows(self.run, connection, &table, snapshot, &mut pacer).await;
             copied.map_err(|error| error.context(format!("cannot copy {}", table.schema.table)))?;
-            if pacer.takers.is_empty() {
+            if pacer.listeners().is_empty() {
                 break;
             }
             connection.query("ROLLBACK TO table_lock; RELEASE table_lock").await?;
@@ -125,8 +132,11 @@ impl Job<'_> {
     async fn begin(&self, client: &Client, connection: &mut Connection) -> Result<Option<(Vec<Table>, u64)>> {
         let references = self.tracker.latest.lock().await.references.clone();
         let (source, catalog) = (self.run.definition()?, self.run.cluster.state().catalog());
-        let mut tables = Vec::new();
-        for name in parents_first(&self.tables, &references).into_iter().take(MAX_TABLES) {
+        let is_contended =
+            |table: &SourceTable| table.relation.storage.keys().any(|oid| self.contended.lock().contains(oid));
+        let (mut names, mut tables) = (Vec::from_iter(&self.tables), Vec::new());
+        names.sort_by_cached_key(|&name| !source.tables.get(name).is_some_and(is_contended));
+        for name in parents_first(names, &references).into_iter().take(MAX_TABLES) {
             let Some(known) = source.tables.get(name).filter(|known| !known.relation.leaving) else { return Ok(None) };
             tables.push(Table {
                 known: known.clone(),
@@ -189,17 +199,6 @@ async fn lock(connection: &mut Connection, tables: &mut [Table]) -> Result<()> {
     Ok(())
 }
 
-/// Fails once a statement waits for a lock of the copy, since the application's writes would queue behind it.
-async fn give_way(client: &Client, pid: i32) -> Result<Infallible> {
-    loop {
-        sleep(GUARD_PERIOD).await;
-        if let Some(row) = client.query_typed_opt(BLOCKED_TABLE, &[(&pid, Type::INT4)]).await? {
-            let message = format!("a copy gave way to a statement that needed to lock {}", row.get::<_, &str>(0));
-            return Err(Error::new(Code::OBJECT_IN_USE, message).with_hint("It starts again by itself."));
-        }
-    }
-}
-
 async fn copy_rows(
     run: &Run,
     connection: &mut Connection,
@@ -211,7 +210,7 @@ async fn copy_rows(
     let schema = table.known.schema;
     let header =
         Header { op: Op::Copy, schema, timestamp: now(), transaction: snapshot, upsert: true, ..Header::default() };
-    let mut meter = Meter::start(run, table);
+    let mut meter = Meter::start(run, name, table.estimated_rows);
     let (mut block, mut lines, mut in_flight) = (BlockBuilder::default(), LineDecoder::default(), InFlight::default());
     let (mut parts, mut is_finished) = (0, false);
     connection.start_copy(&table.copy_command()).await?;
@@ -249,100 +248,18 @@ async fn copy_rows(
     }
     // Rows that failed to reach the journal must not be followed by the end of their table.
     in_flight.drain().await?;
-    let listeners = pacer.takers.iter().map(|&(id, _)| id).collect();
-    run.propose(SourceStep::EndTable { listeners, table: name.clone() }).await?;
+    run.propose(SourceStep::EndTable { listeners: pacer.listeners(), table: name.clone() }).await?;
     meter.finish();
     Ok(())
 }
 
-/// Holds a copy to the pace of its listeners, and lets go of those that cannot go on.
-struct Pacer<'a> {
-    run: &'a Run,
-    /// Each listener, with the count of events that it must have handled to earn a block beyond the window.
-    takers: Vec<(Id, u64)>,
-}
-
-impl Pacer<'_> {
-    /// Returns the listeners that still take part, once each has room for a block of `rows`.
-    async fn wait_for_room(&mut self, schema: &Schema, rows: u64) -> Vec<Id> {
-        let (state, started) = (self.run.cluster.state(), Instant::now());
-        loop {
-            let (catalog, wanted) = (state.catalog(), state.wanted_copies(self.run.id));
-            let mut ready = Vec::new();
-            self.takers.retain(|&(id, due)| {
-                let listener = catalog.listeners.values().find(|listener| listener.id == id && listener.started);
-                let is_begun =
-                    wanted.iter().any(|copy| copy.listener == id && copy.table == schema.table && copy.begun);
-                let Some((listener, queue)) = listener.filter(|_| is_begun).zip(state.queue_summary(id)) else {
-                    return false;
-                };
-                // Held changes may fill the store, and only the end of the copy lets them out.
-                let is_starved = queue.deliverable_bytes < BlockBuilder::FULL as u64 && !schema.key.is_empty();
-                let stores = (!is_starved).then_some(&listener.name);
-                // Where other tables keep the window full, the copy gets half of what the target takes.
-                let handled = queue.delivered + queue.conflated;
-                let has_room = queue.deliverable_bytes < WINDOW_BYTES || handled >= due;
-                if has_room && state.admit(stores, BlockBuilder::FULL as u64).is_ok() {
-                    ready.push((id, handled + 2 * rows));
-                }
-                true
-            });
-            let patience = if ready.is_empty() { PATIENCE } else { SHARED_PATIENCE };
-            if ready.len() == self.takers.len() || started.elapsed() >= patience {
-                self.takers = ready;
-                return self.takers.iter().map(|&(id, _)| id).collect();
-            }
-            sleep(PACING_PERIOD.max(started.elapsed() / 8).min(GUARD_PERIOD)).await;
-        }
-    }
-}
-
-/// Shows a table's progress in the status and the log.
-struct Meter<'a> {
-    run: &'a Run,
-    table: &'a Table,
-    rows: u64,
-    started: Instant,
-    logged: Instant,
-}
-
-impl<'a> Meter<'a> {
-    fn start(run: &'a Run, table: &'a Table) -> Meter<'a> {
-        tracing::info!("source {}: copying {}, about {} rows", run.name, table.schema.table, table.estimated_rows);
-        let mut meter = Meter { run, table, rows: 0, started: Instant::now(), logged: Instant::now() };
-        meter.count(0);
-        meter
-    }
-
-    fn count(&mut self, rows: u64) {
-        self.rows += rows;
-        let (name, rows, estimated_rows) =
-            (&self.table.schema.table, self.rows, self.table.estimated_rows.max(self.rows));
-        let share_left = (estimated_rows - rows) as f64 / rows as f64;
-        let seconds_left = (rows > 0).then(|| (self.started.elapsed().as_secs_f64() * share_left).ceil() as u64);
-        let progress = CopyProgress { rows, estimated_rows, seconds_left };
-        self.run.update_status(|status| _ = status.copies.insert(name.clone(), progress));
-        if let Some(seconds) = seconds_left.filter(|_| self.logged.elapsed() >= LOG_PERIOD) {
-            self.logged = Instant::now();
-            let percent = rows * 100 / estimated_rows;
-            tracing::info!("source {}: copying {name}: {rows} rows, {percent}%, about {seconds} s left", self.run.name);
-        }
-    }
-
-    fn finish(self) {
-        let (name, seconds) = (&self.table.schema.table, self.started.elapsed().as_secs_f64());
-        self.run.update_status(|status| _ = status.copies.remove(name));
-        tracing::info!("source {}: copied {name}: {} rows in {seconds:.1} s", self.run.name, self.rows);
-    }
-}
-
-/// Where references go round in a circle, the table that is reached first comes last.
-fn parents_first<'a>(tables: &'a BTreeSet<TableName>, references: &'a [(TableName, TableName)]) -> Vec<&'a TableName> {
-    let (mut ordered, mut seen) = (Vec::new(), HashSet::new());
-    let mut stack: Vec<(&TableName, bool)> = tables.iter().rev().map(|table| (table, false)).collect();
-    while let Some((table, has_parents)) = stack.pop() {
-        if has_parents {
-            ordered.extend(tables.get(table));
+/// `tables` in their order, but with parents moved ahead. In a circle, the one that is reached first comes last.
+fn parents_first<'a>(tables: Vec<&'a TableName>, references: &'a [(TableName, TableName)]) -> Vec<&'a TableName> {
+    let (wanted, mut ordered, mut seen): (HashSet<_>, _, _) = (tables.iter().collect(), Vec::new(), HashSet::new());
+    let mut stack: Vec<(&TableName, bool)> = tables.iter().rev().map(|&table| (table, false)).collect();
+    while let Some((table, follows_its_parents)) = stack.pop() {
+        if follows_its_parents {
+            ordered.extend(wanted.contains(&table).then_some(table));
         } else if seen.insert(table) {
             stack.push((table, true));
             stack.extend(references.iter().filter(|(child, _)| child == table).map(|(_, parent)| (parent, false)));

@@ -13,6 +13,7 @@ mod cursor;
 mod history;
 mod marker;
 mod outbox;
+mod pace;
 mod pgoutput;
 mod publication;
 mod retention;
@@ -34,6 +35,7 @@ use self::connection::Connection;
 use self::marker::Note;
 use self::stream::Stream;
 use self::tracker::Tracker;
+use super::runner::is_passing;
 use super::{Kind, Notices, Run};
 use crate::catalog::{Catalog, PostgresOptions, SourceDefinition, SourceKind};
 use crate::cluster::Cluster;
@@ -92,7 +94,10 @@ impl Kind for Postgres {
         slot::check(&tracker.client, &run.cluster, &source).await?;
         run.working();
         tokio::select! {
-            failure = stream.run(run, &tracker, position, note) => failure,
+            Err(error) = stream.run(run, &tracker, position, note) => match error.hint.is_some() || is_passing(&error) {
+                true => Err(error),
+                false => Err(error.with_hint(resync_remedy(&source))),
+            },
             failure = tracker.keep_watch() => failure,
             failure = copies::keep_copying(run, &endpoint, &tracker) => failure,
         }

@@ -128,15 +128,12 @@ fn owe_copy(relation: &mut Relation, has_new_slot: bool, is_elsewhere: bool) {
 
 /// The slot and the publication that the parameters ask for.
 fn wanted_slot(catalog: &Catalog, source: &SourceDefinition) -> Result<Slot> {
-    let invalid = |message: &str, hint: &str| Err(Error::new(Code::INVALID_PARAMETER, message).with_hint(hint));
-    if source.filter.include.is_empty() {
-        return invalid("a source of type postgres needs INCLUDE", "Name its tables, as in INCLUDE 'public.*'.");
-    }
     let params = params(catalog, source)?;
     let (adopted, publication) = (params.get("slot"), params.get("publication"));
     if adopted.is_some() && publication.is_none() {
         let hint = "Add publication=... too: a slot cannot use a publication that is newer than its position.";
-        return invalid("parameter \"slot\" needs the publication that goes with it", hint);
+        return Err(Error::new(Code::INVALID_PARAMETER, "parameter \"slot\" needs the publication that goes with it")
+            .with_hint(hint));
     }
     Ok(Slot {
         name: adopted.map_or_else(|| slot::own_name(&catalog.identity.cluster_id, source), str::to_owned),
