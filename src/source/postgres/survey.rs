@@ -14,6 +14,7 @@ use crate::catalog::{Attribute, Relation, SourceDefinition, Storage};
 use crate::connect::postgres::{quote_identifier, quote_table};
 use crate::error::{Code, Error, Result};
 use crate::event::TableName;
+use crate::listener::database::POSITIONS;
 
 /// Attaching a table rewrites the catalog rows of its columns, so one that is still as old as the
 /// table's own shows that it was made as a partition, and empty.
@@ -28,7 +29,7 @@ const TABLES: &str = "
            c.relrowsecurity AND row_security_active(c.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     LEFT JOIN pg_inherits i ON c.relispartition AND i.inhrelid = c.oid AND NOT i.inhdetachpending
-    WHERE c.relkind IN ('r', 'p', 'f') AND c.relpersistence <> 't' AND c.oid >= 16384";
+    WHERE c.relkind IN ('r', 'p', 'f') AND c.relpersistence <> 't' AND c.oid >= 16384 AND c.relname <> $1";
 
 const SESSION: &str = "
     SELECT current_database()::text, current_user::text, pg_snapshot_xmax(snapshot)::text::int8,
@@ -154,8 +155,10 @@ pub fn is_out_of_reach(refusal: &Error) -> bool {
     refusal.code == Code::NOT_SUPPORTED
 }
 
+/// A listener's record of its position is left out: it means nothing at another target, and capturing it
+/// where it is written would never end.
 async fn list(client: &Client) -> Result<HashMap<u32, Listed>> {
-    let rows = client.query_typed(TABLES, &[]).await?;
+    let rows = client.query_typed(TABLES, &[(&POSITIONS, Type::TEXT)]).await?;
     let tables = rows.iter().map(|row| Listed {
         oid: row.get(0),
         name: TableName { schema: row.get(1), name: row.get(2) },
