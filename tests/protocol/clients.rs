@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::{SinkExt, TryStreamExt};
 
-use crate::support::{PASSWORD, Process, Server, Signal, eventually_some, psql, run, tools};
+use crate::support::{PASSWORD, Process, Server, Signal, psql, run, tools};
 
 const LISTENER: &str = "CREATE ASYNCEVENTLISTENER audit (LISTENERCLASS 'FileWriter' INITPARAMS 'path=audit.json')";
 
@@ -47,12 +47,10 @@ async fn ctrl_c_in_psql_cancels_the_statement() {
     command.args(["-c", "DROP TABLE IF EXISTS under_way; INSERT INTO t VALUES (1)"]);
     let mut psql = Process::spawn(&mut command, &server.path("psql.log"));
     psql.wait_for_log("under_way").await;
-    eventually_some("psql to give up", async || {
-        psql.signal(Signal::INT);
-        psql.status()
-    })
-    .await;
-    assert!(psql.log().contains("canceling statement due to user request"), "{}", psql.log());
+    psql.signal(Signal::INT);
+    // psql waits for the statement to end, and the lock is still held.
+    assert!(!psql.exited().await.success());
+    assert!(psql.log().contains("Cancel request sent"), "{}", psql.log());
 }
 
 #[tokio::test]

@@ -74,20 +74,15 @@ async fn a_password_can_be_given_as_its_verifier() {
     Client::connect(&server.url_as("admin", "never-sent")).await;
 }
 
-fn with_certificate(server: Server) -> Server {
-    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-    server.write("server.crt", format!("\u{feff}{}", issued.cert.pem().replace('\n', "\r\n")));
-    server.write("root.crt", issued.cert.pem());
-    server.write("server.key", issued.signing_key.serialize_pem());
-    server.with_args(&["--tls-cert", "server.crt", "--tls-key", "server.key"])
-}
-
 #[tokio::test]
 #[ignore = "needs psql"]
 async fn with_a_certificate_clients_must_use_tls_and_can_bind_their_login_to_it() {
-    let server = with_certificate(Server::stopped()).started().await;
+    let mut server = Server::stopped().with_certificate();
+    let key = std::fs::read_to_string(server.path("server.key")).unwrap();
+    server.write("server.key", format!("\u{feff}{}", key.replace('\n', "\r\n")));
+    server.launch().await;
     let connect = |options: &str| -> Command { psql(&format!("{}?{options}", server.url())) };
-    let verified = format!("sslmode=verify-full&sslrootcert={}", server.path("root.crt").display());
+    let verified = format!("sslmode=verify-full&sslrootcert={}", server.path("server.crt").display());
     for binding in ["require", "disable"] {
         let output = run(connect(&format!("{verified}&channel_binding={binding}")), "SELECT repeat('x', 300000)").await;
         assert_eq!(output.success().trim_end().len(), 300_000);
@@ -97,7 +92,7 @@ async fn with_a_certificate_clients_must_use_tls_and_can_bind_their_login_to_it(
 
 #[tokio::test]
 async fn unusable_tls_files_stop_the_start_and_are_named() {
-    let mut server = with_certificate(Server::stopped());
+    let mut server = Server::stopped().with_certificate();
     server.write("server.key", rcgen::KeyPair::generate().unwrap().serialize_pem());
     assert!(server.failed_launch().await.contains("server.key for TLS: it does not go with the certificate"));
     server.write("server.crt", "not a certificate");

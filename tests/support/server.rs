@@ -58,6 +58,14 @@ impl Server {
         self
     }
 
+    /// Turns on TLS, with a self-signed `server.crt` for 127.0.0.1 and its `server.key`.
+    pub fn with_certificate(self) -> Server {
+        let issued = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        self.write("server.crt", issued.cert.pem());
+        self.write("server.key", issued.signing_key.serialize_pem());
+        self.with_args(&["--tls-cert", "server.crt", "--tls-key", "server.key"])
+    }
+
     pub async fn started(mut self) -> Server {
         self.launch().await;
         self
