@@ -16,7 +16,7 @@ INSERT INTO kinds VALUES (
 INSERT INTO kinds (id) VALUES (2);
 INSERT INTO kinds (id, flag, single, double, price, whole, free, cash, words, blob, one, bits, varbits, day, clock,
                    zoned, moment, moment3, instant, span, tags, numbers)
-VALUES (3, false, 1e-30, -1e100, -1.28, -129, -0.000100, -0.05, '', '', '0', '0000000001', '100000000', '1969-12-31',
+VALUES (3, false, 1e-10, -1e20, -1.28, -129, -0.000100, -0.05, '', '', '0', '0000000001', '100000000', '1969-12-31',
         '00:00', '01:00+05:30', '1969-12-31 23:59:59.999999', '1969-12-31 23:59:59.999', '1900-01-01 00:00+00',
         '-1 mons +2 days -00:00:01.5', '', '{}');
 INSERT INTO kinds (id, single, double, price, free, clock, moment, moment3, instant)

@@ -21,6 +21,7 @@ pub async fn debeziums_records(postgres: &Postgres, server: &Server, settings: &
     let properties = format!(
         "database.hostname=127.0.0.1\ndatabase.port={}\ndatabase.user=postgres\ndatabase.password={}\n\
          database.dbname=postgres\ntopic.prefix=shop\nsnapshot.mode=no_data\nskipped.operations=none\n\
+         message.prefix.exclude.list=aftercommit\n\
          driver.events={RECORDS}\ndriver.whole=true\ndriver.file={}\n{settings}",
         postgres.port,
         Postgres::PASSWORD,

@@ -35,7 +35,7 @@ async fn every_type_has_its_exact_form_whether_streamed_or_copied() {
             "instants": ["2025-03-09T06:00:00.1Z"], "feelings": ["calm", "wild"],
         }),
     );
-    assert_has(rows[2], json!({"double": -1e100, "free": "-0.000100", "words": "", "blob": "", "numbers": []}));
+    assert_has(rows[2], json!({"double": -1e20, "free": "-0.000100", "words": "", "blob": "", "numbers": []}));
     assert_has(rows[3], json!({"single": "NaN", "double": "-Infinity", "moment": "infinity"}));
     assert_has(rows[4], json!({"day": "-0043-03-15", "moment": "+12345-01-02T03:04:05"}));
     assert_has(

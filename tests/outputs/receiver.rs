@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex};
 use axum::http::{HeaderMap, Uri};
 use axum::response::{IntoResponse, Response};
 use serde_json::Value;
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::time::Instant;
 
 #[derive(Clone)]
@@ -43,10 +45,28 @@ impl Receiver {
                 None => std::future::pending().await,
             }
         };
-        let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", socket.local_addr().unwrap());
         tokio::spawn(axum::serve(socket, axum::Router::new().fallback(handle)).into_future());
         Receiver { url, requests }
+    }
+
+    /// Also serves it over TLS. Returns that URL and the certificate.
+    pub async fn add_tls(&self) -> (String, String) {
+        let issued = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        let config = rustls::ServerConfig::builder_with_provider(aftercommit::connect::tls::provider().into());
+        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let config = config.with_single_cert(vec![issued.cert.der().clone()], issued.signing_key.into()).unwrap();
+        let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (url, plain) = (format!("https://{}", socket.local_addr().unwrap()), self.url.replace("http://", ""));
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = socket.accept().await {
+                let (handshake, plain) = (acceptor.accept(stream), TcpStream::connect(plain.clone()));
+                tokio::spawn(async move { copy_bidirectional(&mut handshake.await?, &mut plain.await?).await });
+            }
+        });
+        (url, issued.cert.pem())
     }
 
     pub fn requests(&self) -> Vec<Request> {

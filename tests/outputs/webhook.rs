@@ -86,6 +86,20 @@ async fn a_redirect_is_not_followed_and_no_secret_shows() {
 }
 
 #[tokio::test]
+async fn https_sends_nothing_until_the_certificate_is_trusted() {
+    let receiver = Receiver::accepting().await;
+    let (url, certificate) = receiver.add_tls().await;
+    let (server, client) = serve(Server::stopped(), "Webhook", &format!("url={url}"), "").await;
+    insert(&client, [1]).await;
+    trouble(&client, "retrying", "certificate").await;
+    assert!(receiver.requests().is_empty());
+    server.write("root.crt", certificate);
+    client.run(&format!("ALTER ASYNCEVENTLISTENER l (INITPARAMS 'url={url},sslrootcert=root.crt')")).await;
+    flush(&client, "l").await;
+    assert_eq!(ids(&receiver.accepted()), [1]);
+}
+
+#[tokio::test]
 async fn requests_go_through_the_proxy_in_debeziums_format() {
     let proxy = Receiver::accepting().await;
     let url = format!("http://127.0.0.1:{}/hook", free_port());
