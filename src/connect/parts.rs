@@ -122,7 +122,10 @@ impl Keys {
     }
 
     pub(super) fn is_shown(&self, key: &str, value: &str) -> bool {
-        (key == FILE || self.shown.contains(&key)) && is_one_value(value) && !value.contains(':')
+        // As in `T20;C250`.
+        let is_count = |text: &str| text.get(1..).is_some_and(|digits| digits.parse::<u32>().is_ok());
+        let is_plain = value.split(';').all(is_count) || is_one_value(value) && !value.contains(':');
+        is_plain && (key == FILE || self.shown.contains(&key))
     }
 
     /// Names the key only if it cannot well be a password, or the tail of one that holds a comma.

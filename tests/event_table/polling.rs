@@ -9,6 +9,7 @@ on_both! {
     a_faulty_event_is_marked_with_its_reason_and_the_rest_flows,
     filtered_and_future_events_and_other_connectors_stay_in_the_table,
     unordered_delivery_without_xids_drains_the_table_too,
+    a_poll_reads_its_own_rows_and_not_the_backlog,
     websphere_s_own_table_serves_and_an_unusable_one_is_refused,
 }
 
@@ -114,6 +115,26 @@ async fn unordered_delivery_without_xids_drains_the_table_too(shop: Shop) {
     let mut ids: Vec<_> = events(&server).await.iter().map(|event| event["key"]["id"].as_i64().unwrap()).collect();
     ids.sort();
     assert!(ids.into_iter().eq(0..250));
+}
+
+async fn a_poll_reads_its_own_rows_and_not_the_backlog(shop: Shop) {
+    const EVENTS: i64 = 6000;
+    shop.watch("t").await;
+    // The planner is left with the statistics of empty tables.
+    shop.rows(shop.either("VACUUM ANALYZE", "ANALYZE TABLE t, aftercommit_events")).await;
+    shop.insert(0..EVENTS).await;
+    let mut server = shop.polled("", "POLLQUANTITY 100").await;
+    assert_eq!(events(&server).await.len() as i64, EVENTS);
+    server.stop().await;
+    if matches!(shop, Shop::Postgres(..)) {
+        shop.wait_for_rows("SELECT sum(n_tup_del) FROM pg_stat_user_tables", &[&EVENTS.to_string()]).await;
+    }
+    let count = shop.either(
+        "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_user_tables",
+        "SELECT sum(variable_value) FROM information_schema.global_status WHERE variable_name LIKE 'HANDLER_READ%'",
+    );
+    let rows_read: i64 = shop.rows(count).await[0].parse().unwrap();
+    assert!(rows_read < 10 * EVENTS, "{rows_read} rows were read");
 }
 
 async fn websphere_s_own_table_serves_and_an_unusable_one_is_refused(shop: Shop) {

@@ -11,9 +11,17 @@ use crate::sql::CacheMode;
 
 pub const KEYS: Keys = Keys {
     urls: &["url"],
-    shown: &["user", "descriptor", "mode", "convertToUpsert", "ttl", "maxRetryAttempts", "transactionTimeout"],
-    // Harmless, but its `;` is also what a run-on password would follow.
-    hidden: &["password", "secret", "writeBehindConfig"],
+    shown: &[
+        "user",
+        "descriptor",
+        "mode",
+        "convertToUpsert",
+        "ttl",
+        "maxRetryAttempts",
+        "transactionTimeout",
+        "writeBehindConfig",
+    ],
+    hidden: &["password", "secret"],
     ..Keys::NONE
 };
 

@@ -9,11 +9,11 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::database::{Database, Found, Key, UNFIT_KEY};
+use super::database::{Answer, Database, Found, Key, UNFIT_KEY};
 use super::key;
 use super::store::{FAILED, Record, Store, UNSUBSCRIBED};
 use crate::error::{Code, Result};
-use crate::event::{Block, BlockBuilder, Cell, Change, Header, Op, Row, Schema, SchemaId, TableName};
+use crate::event::{Block, BlockBuilder, Change, Header, Op, Schema, SchemaId, TableName};
 use crate::sql::Name;
 
 const VERBS: [(&str, Op); 4] =
@@ -33,8 +33,7 @@ pub struct Changes {
 struct Read {
     op: Op,
     schema: SchemaId,
-    row: Row,
-    exists: bool,
+    found: Found,
 }
 
 /// `is_subscribed` tells whether any listener gets a table.
@@ -74,11 +73,12 @@ pub async fn read(
             }
         }
         let id = schema.id();
-        for ((at, op), found) in events.into_iter().zip(find(store.database.as_mut(), &schema, &keys).await?) {
-            match found {
-                Found::Row(row) => reads[at] = Some(Read { op, schema: id, row, exists: true }),
-                Found::Gone(row) => reads[at] = Some(Read { op: Op::Delete, schema: id, row, exists: false }),
-                Found::Failed(reason) => set_aside(at, FAILED, reason),
+        for ((at, op), answer) in events.into_iter().zip(find(store.database.as_mut(), &schema, &keys).await?) {
+            match answer {
+                Ok(found) => {
+                    reads[at] = Some(Read { op: if found.row.is_some() { op } else { Op::Delete }, schema: id, found })
+                }
+                Err(reason) => set_aside(at, FAILED, reason),
             }
         }
         changes.schemas.insert(id, schema);
@@ -120,17 +120,17 @@ fn is_system(table: &TableName) -> bool {
 }
 
 /// Halves the keys until those that the database cannot read stand alone.
-async fn find(database: &mut dyn Database, schema: &Schema, keys: &[Key]) -> Result<Vec<Found>> {
+async fn find(database: &mut dyn Database, schema: &Schema, keys: &[Key]) -> Result<Vec<Answer>> {
     let mut found = Vec::with_capacity(keys.len());
     let mut waiting = vec![keys];
     while let Some(keys) = waiting.pop().filter(|keys| !keys.is_empty()) {
         match database.read(schema, keys).await {
             Ok(answers) => found.extend(answers),
             Err(error) if error.code == Code::INSUFFICIENT_PRIVILEGE => {
-                found.extend(keys.iter().map(|_| Found::Failed(error.message.clone())));
+                found.extend(keys.iter().map(|_| Err(error.message.clone())));
             }
             Err(error) if !error.code.as_str().starts_with("22") => return Err(error.context(&schema.table)),
-            Err(_) if keys.len() == 1 => found.push(Found::Failed(UNFIT_KEY.to_owned())),
+            Err(_) if keys.len() == 1 => found.push(Err(UNFIT_KEY.to_owned())),
             Err(_) => waiting.extend([&keys[keys.len() / 2..], &keys[..keys.len() / 2]]),
         }
     }
@@ -140,29 +140,30 @@ async fn find(database: &mut dyn Database, schema: &Schema, keys: &[Key]) -> Res
 impl Changes {
     fn encode(&mut self, reads: &[(&Record, Read)], transaction: u64) {
         // The last event of each row that was deleted and is there again.
-        let returned = reads.iter().filter(|(_, read)| read.op == Op::Delete && read.exists);
+        let returned = reads.iter().filter(|(_, read)| read.op == Op::Delete && read.found.row.is_some());
         let mut last_events: HashMap<_, _> =
-            returned.map(|(record, read)| ((read.schema, &read.row), record.id)).collect();
+            returned.map(|(record, read)| ((read.schema, &read.found.row), record.id)).collect();
         for (record, read) in reads {
-            last_events.get_mut(&(read.schema, &read.row)).into_iter().for_each(|last| *last = record.id);
+            if let Some(last) = last_events.get_mut(&(read.schema, &read.found.row)) {
+                *last = record.id;
+            }
         }
         let mut block = BlockBuilder::default();
-        for (record, Read { op, schema, row, exists }) in reads {
+        for (record, Read { op, schema, found }) in reads {
             if block.is_full() {
                 self.blocks.push(block.finish());
             }
             let (timestamp, place) = (record.time, record.id as u64);
-            let header = Header { op: *op, schema: *schema, timestamp, transaction, place, ..Header::default() };
+            let mut header = Header { op: *op, schema: *schema, timestamp, transaction, place, ..Header::default() };
             if *op == Op::Delete {
-                let is_key = |column| self.schemas[schema].key.contains(&column);
-                let key: Row =
-                    row.cells().enumerate().map(|(at, it)| if is_key(at) { it } else { Cell::Absent }).collect();
-                block.push(Change { header, before: Some(key.encoded()), after: None });
+                block.push(Change { header, before: Some(found.key.encoded()), after: None });
+                header.op = Op::Insert;
             }
-            if *op != Op::Delete || *exists && last_events[&(*schema, row)] == record.id {
-                let op = if *op == Op::Delete { Op::Insert } else { *op };
+            if let Some(row) = &found.row
+                && (*op != Op::Delete || last_events[&(*schema, &found.row)] == record.id)
+            {
                 block.push(Change {
-                    header: Header { op, upsert: true, ..header },
+                    header: Header { upsert: true, ..header },
                     before: None,
                     after: Some(row.encoded()),
                 });

@@ -3,21 +3,23 @@
 use async_trait::async_trait;
 
 use crate::error::Result;
-use crate::event::{Row, Schema, TableName};
+use crate::event::{Cell, Row, Schema, TableName};
 use crate::sql::Name;
 
 /// A value of each key column, as an event gave it.
 pub type Key = Vec<String>;
 
-/// What a key finds.
 #[derive(Clone)]
-pub enum Found {
-    Row(Row),
-    /// No row. This one has only the key, in the text that a row would have had.
-    Gone(Row),
-    /// Why the event cannot be delivered.
-    Failed(String),
+pub struct Found {
+    /// A row with only the key that was asked for, in the text of the key's types. Under a collation
+    /// that ignores case, it may differ from the key of the row that it finds.
+    pub key: Row,
+    /// `None` if it is gone.
+    pub row: Option<Row>,
 }
+
+/// The error is the reason why the event cannot be delivered.
+pub type Answer = Result<Found, String>;
 
 /// Pieces of SQL.
 pub struct Dialect {
@@ -54,7 +56,13 @@ pub trait Database: Send + Sync {
 
     /// One answer for each key, from the table that was described last. A key that the database
     /// cannot read as its column's type may instead fail them all, with a SQLSTATE of class 22.
-    async fn read(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Found>>;
+    async fn read(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Answer>>;
 }
 
 pub const UNFIT_KEY: &str = "object_key holds a value that does not fit the key's type";
+
+/// A row of the table that has only these cells of the key.
+pub fn key_row<'a>(schema: &Schema, cell_of_part: impl Fn(usize) -> Cell<'a>) -> Row {
+    let part_of = |column| schema.key.iter().position(|&it| it == column);
+    (0..schema.columns.len()).map(|column| part_of(column).map_or(Cell::Absent, &cell_of_part)).collect()
+}

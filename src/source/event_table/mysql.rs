@@ -4,11 +4,11 @@ use async_trait::async_trait;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Value};
 
-use super::database::{Database, Dialect, Found, Key, UNFIT_KEY};
+use super::database::{Answer, Database, Dialect, Found, Key, UNFIT_KEY, key_row};
 use crate::connect::Params;
 use crate::connect::mysql::{self, Endpoint, Kind, TableColumn, quote_identifier};
 use crate::error::Result;
-use crate::event::{Cell, Column, Origin, RowBuilder, Schema, TableName, oid};
+use crate::event::{Cell, Column, Origin, Row, RowBuilder, Schema, TableName, oid};
 use crate::sql::Name;
 
 const DIALECT: Dialect = Dialect {
@@ -37,35 +37,32 @@ impl MySql {
         // This level locks no gaps, where the application's triggers would wait. MariaDB would turn
         // a long list of ids into a join, and might then scan the table.
         connection.query_drop("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED").await?;
-        connection.query_drop("DO 0 /*M! ; SET in_predicate_conversion_threshold = 0 */").await?;
+        connection.query_drop("SET autocommit = 1 /*M! , in_predicate_conversion_threshold = 0 */").await?;
         Ok(MySql { connection, columns: Vec::new() })
     }
 
-    /// `row` has the ordinal, the table's columns and then the key as it was asked for.
-    fn found(&self, schema: &Schema, row: &[Value], builder: &mut RowBuilder, text: &mut Vec<u8>) -> Found {
-        let exists = row[1 + schema.key[0]] != Value::NULL;
-        builder.clear();
-        for (position, column) in self.columns.iter().enumerate() {
-            let value = match schema.key.iter().position(|&part| part == position) {
-                _ if exists => &row[1 + position],
-                Some(part) => &row[1 + self.columns.len() + part],
-                None => {
-                    builder.push(Cell::Absent);
-                    continue;
-                }
-            };
-            text.clear();
-            match value {
-                Value::Bytes(bytes) => match column.kind.to_postgres(bytes, text) {
-                    Ok(()) => builder.push(Cell::Text(text)),
-                    Err(error) => return Found::Failed(format!("column {} {}", column.quoted_name, error.message)),
-                },
-                _ if exists => builder.push(Cell::Null),
-                _ => return Found::Failed(UNFIT_KEY.to_owned()),
-            }
-        }
-        if exists { Found::Row(builder.finish()) } else { Found::Gone(builder.finish()) }
+    /// `values` are the table's columns, and then the key as it was asked for.
+    fn answer(&self, schema: &Schema, values: &[Value]) -> Answer {
+        let (values, asked) = values.split_at(self.columns.len());
+        let key = translate(schema.key.iter().map(|&at| &self.columns[at]), asked).ok();
+        let key = key.filter(|key| key.cells().all(|cell| cell != Cell::Null)).ok_or(UNFIT_KEY)?;
+        let row = (values[schema.key[0]] != Value::NULL).then(|| translate(&self.columns, values)).transpose()?;
+        Ok(Found { key: key_row(schema, |part| key.cell(part)), row })
     }
+}
+
+fn translate<'a>(columns: impl IntoIterator<Item = &'a TableColumn>, values: &[Value]) -> Result<Row, String> {
+    let (mut row, mut text) = (RowBuilder::default(), Vec::new());
+    for (column, value) in columns.into_iter().zip(values) {
+        let Value::Bytes(bytes) = value else {
+            row.push(Cell::Null);
+            continue;
+        };
+        text.clear();
+        column.kind.to_postgres(bytes, &mut text).map_err(|error| format!("column {} {error}", column.quoted_name))?;
+        row.push(Cell::Text(&text));
+    }
+    Ok(row.finish())
 }
 
 #[async_trait]
@@ -94,7 +91,7 @@ impl Database for MySql {
         Ok(Some(Schema { origin, ..described.schema }))
     }
 
-    async fn read(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Found>> {
+    async fn read(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Answer>> {
         let parts = || schema.key.iter().map(|&at| (&schema.columns[at], &self.columns[at])).enumerate();
         let checked =
             keys.iter().map(|key| parts().map(|(part, (it, read))| checked(it, read.kind, &key[part])).collect());
@@ -113,13 +110,14 @@ impl Database for MySql {
             quote_identifier(&schema.table.name),
             matches.collect::<Vec<_>>().join(" AND "),
         );
-        let (mut builder, mut text) = (RowBuilder::default(), Vec::new());
-        let mut found = vec![Found::Failed(String::new()); keys.len()];
+        let mut answers = vec![Err(UNFIT_KEY.to_owned()); keys.len()];
         for row in self.connection.query_map(sql, mysql_async::Row::unwrap).await? {
             let number: usize = mysql_async::from_value(row[0].clone());
-            found[number - 1] = self.found(schema, &row, &mut builder, &mut text);
+            if !checked[number - 1].contains(&None) {
+                answers[number - 1] = self.answer(schema, &row[1..]);
+            }
         }
-        Ok(found)
+        Ok(answers)
     }
 }
 

@@ -5,11 +5,11 @@ use postgres_protocol::escape::escape_literal;
 use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 
 use super::APPLICATION_NAME;
-use super::database::{Database, Dialect, Found, Key};
+use super::database::{Answer, Database, Dialect, Found, Key, UNFIT_KEY, key_row};
 use crate::connect::Params;
 use crate::connect::postgres::{Endpoint, quote_identifier, quote_table};
 use crate::error::Result;
-use crate::event::{Cell, RowBuilder, Schema, TableName};
+use crate::event::{Cell, Schema, TableName};
 use crate::source::postgres::describe;
 use crate::sql::Name;
 
@@ -78,7 +78,7 @@ impl Database for Postgres {
         Ok(Some(Schema { full_identity: false, ..schema }))
     }
 
-    async fn read(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Found>> {
+    async fn read(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Answer>> {
         // Without modifiers, since a cast to `varchar(3)` would cut a key short.
         let types = schema.key.iter().map(|&at| format!("pg_catalog.format_type({}, -1)", schema.columns[at].type_oid));
         let types = self.query(&format!("SELECT {}", types.collect::<Vec<_>>().join(", "))).await?.concat();
@@ -101,20 +101,14 @@ impl Database for Postgres {
             quote_table(&schema.table),
             each_key(&|part| format!("{} = {}", names[schema.key[part]], typed(part)), " AND "),
         );
-        let mut builder = RowBuilder::default();
-        let mut found = vec![Found::Failed(String::new()); keys.len()];
+        let mut answers = vec![Err(UNFIT_KEY.to_owned()); keys.len()];
         for row in self.rows(&sql).await? {
-            let exists = row.get(1 + schema.key[0]).is_some();
-            for column in 0..names.len() {
-                builder.push(match schema.key.iter().position(|&part| part == column) {
-                    _ if exists => row.get(1 + column).into(),
-                    Some(part) => row.get(1 + names.len() + part).into(),
-                    None => Cell::Absent,
-                });
-            }
             let number: usize = row.get(0).and_then(|number| number.parse().ok()).expect("an ordinal");
-            found[number - 1] = if exists { Found::Row(builder.finish()) } else { Found::Gone(builder.finish()) };
+            answers[number - 1] = Ok(Found {
+                key: key_row(schema, |part| row.get(1 + names.len() + part).into()),
+                row: row.get(1 + schema.key[0]).map(|_| (1..=names.len()).map(|at| Cell::from(row.get(at))).collect()),
+            });
         }
-        Ok(found)
+        Ok(answers)
     }
 }
