@@ -1,6 +1,7 @@
 //! The data of `COPY`, as text and as CSV.
 //!
-//! Lines may end in LF or CRLF, and a byte-order mark may come first.
+//! Lines may end in LF or CRLF, and a byte-order mark may come first. An empty line is passed over,
+//! unless it can be the value of a single column.
 
 use bytes::Bytes;
 
@@ -130,7 +131,8 @@ impl Intake {
         self.ended = line == b"\\.";
         check_text(line)?;
         let is_heading = self.lines == 1 && format.header != Heading::Absent;
-        if self.ended || is_heading && format.header == Heading::Present && !line.contains(&b'\r') {
+        let is_blank = line.is_empty() && insertion.columns.len() > 1 && !is_heading;
+        if self.ended || is_blank || is_heading && format.header == Heading::Present && !line.contains(&b'\r') {
             return Ok(());
         }
         let name = |place: usize| insertion.maker.table.columns[insertion.columns[place]].name.as_str();
@@ -148,10 +150,7 @@ impl Intake {
             count += 1;
         }
         if count < insertion.columns.len() {
-            return Err(match line.trim_ascii() {
-                [] => malformed("the line is blank").with_hint("Remove blank lines."),
-                _ => malformed(format!("missing data for column \"{}\"", name(count))),
-            });
+            return Err(malformed(format!("missing data for column \"{}\"", name(count))));
         }
         let fields = self.fields.finish();
         if is_heading {

@@ -206,7 +206,6 @@ pub fn known_type(reader: &mut Reader) -> Result<Option<TypeName>> {
             None => return Ok(None),
         },
     };
-    // A mirror would have no way to hold a large object to its size, so none is promised here.
     if matches!(base, Type::Text | Type::Bytea) && is_next(reader, Token::LParen) {
         return Err(
             unsupported(reader, "a size for a large object").with_hint("Leave the size out, or use VARCHAR(n).")

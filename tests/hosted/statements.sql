@@ -1,0 +1,164 @@
+-- One statement to a line. Each must give the same rows, types or SQLSTATE as in PostgreSQL.
+
+-- Expressions
+SELECT 1, 2147483648, -2147483648, 1.50, 'a', NULL, true, 1::text, DATE '2024-01-01', 1 + 1 AS two, 3 three
+SELECT 2 + 3 * 4 - 1, 7 / 2, -7 / 2, -7 % 3, 7.0 / 2, 1 / 3.0, 100000.0 / 3, 0.0001 / 7, 2 - -3, - 2 * 3, NOT true = false
+SELECT 1 / 0
+SELECT 1.0 % 0
+SELECT 1::float8 / 0
+SELECT 2147483647 + 1
+SELECT (-9223372036854775807 - 1) / -1
+SELECT 32767::smallint + 1::smallint
+SELECT 1e308::float8 * 10
+SELECT 1e-308::float8 * 1e-300
+SELECT 1.5::float8 % 2
+SELECT 2.5::int, 3.5::int, (-2.5)::int, 2.5::float8::int, 3.5::float8::int, 0.1::real::float8, 0.1::real::numeric
+SELECT 'NaN'::numeric::int
+SELECT 'NaN'::float8::int
+SELECT 'inf'::numeric + 1, 'inf'::numeric * 0, 1 / 'inf'::numeric, 'NaN'::numeric > 'inf', '-inf'::numeric < -1e30
+SELECT 0.00 * 1.0, 1.0 * 2.50, 1.10 - 1.1, 10 % 3.00, round(0.5), round(2.5::float8), round(15, -1), round(1, 3), floor(-0.5)
+SELECT 1 = '1', '1' < '2', 'a' || 1, 1.0 || 'a', 'a' || true, NULL || 'a', '\x01'::bytea || '\x02'
+SELECT 1 || 2
+SELECT 1 = 'a'
+SELECT 1 = 'a'::text
+SELECT '1' + '2'
+SELECT true + 1
+SELECT 1 AND true
+SELECT true::date
+SELECT 1::boolean, true::int, true::text, 'f'::text::boolean
+SELECT 1::nonsense
+SELECT nonsense(1)
+SELECT nonsense
+SELECT *
+SELECT NULL AND false, NULL OR true, NULL IS NULL, 1 ISNULL, NULL IS NOT DISTINCT FROM NULL, NULL::boolean IS UNKNOWN
+SELECT 1 IN (1, NULL), 2 IN (1, NULL), 2 NOT IN (1, NULL), 1 = ANY(ARRAY[2, 1]), 1 <> ALL('{2,3}'), NULL::int = ANY('{}')
+SELECT 'a b' = ANY('{ a b , "c\"d", NULL}'), 'c"d' = ANY('{"c\"d"}'::text[]), 'NULL' = ANY('{"NULL"}')
+SELECT 1 = ANY('{1,,2}')
+SELECT CASE WHEN false THEN 1 / 0 ELSE 2 END, CASE 'a' WHEN 'a' THEN 1.5 ELSE 1 END, coalesce(NULL, 1, 1 / 0), nullif(1, 1.0)
+SELECT CASE WHEN true THEN 1 ELSE 'a'::text END
+SELECT 'a%b' LIKE 'a\%b', 'ab' LIKE 'a\%b', 'a_' LIKE 'a!_' ESCAPE '!', '' LIKE '%', 'é' LIKE '_', 'aXbXc' LIKE '%X%c', 'É' ILIKE 'é'
+SELECT 'ab' LIKE 'a\'
+SELECT upper('straße é'), length('é'), octet_length('é'), length('\x0102'::bytea), substr('hello', 0, 3), substr('hello', 4), repeat('ab', 2), btrim(' a ')
+SELECT substr('a', 1, -1)
+SELECT 'a '::char(3) = 'a'::text, 'a '::char(3) = 'a '::text, 'a '::char(3) = 'a  '::varchar, length('a'::char(3)), 'a'::char(3) LIKE 'a'
+SELECT E'a\n\\b', $$it's$$, 'it''s'
+SELECT DATE '2024-01-31' + 1, 1 + DATE '2024-01-31', DATE '2024-03-01' - DATE '2024-02-01', DATE '2024-01-31' + interval '1 month', DATE '2024-01-31' + TIME '10:00'
+SELECT TIMESTAMP '2024-01-01' - TIMESTAMP '2024-01-03 01:00', TIME '01:00' - interval '2 hours', TIME '01:00' - TIME '02:30', 3 * interval '1.5 days', interval '1 month' / 4, interval '2' day
+SELECT TIMESTAMP WITH TIME ZONE '2024-01-01 00:00+01', interval '1 month' = interval '30 days', 'infinity'::date > DATE '9999-12-31', 'infinity'::timestamp + interval '1 day'
+SELECT date_trunc('month', TIMESTAMP '2024-02-29 12:00'), date_trunc('hour', TIMESTAMPTZ '2024-02-29 12:34+00'), now() = current_timestamp, current_date <= now()
+SELECT '{"a": {"b": [1, "x"]}}'::jsonb -> 'a' -> 'b' ->> -1, '{"a": [1,  2]}'::json -> 'a', '{"a": null}'::jsonb ->> 'a', '[1.0]'::jsonb = '[1]', '"1.0"'::jsonb = '"1"', '12.5'::jsonb::int
+SELECT '{}'::json = '{}'::json
+SELECT sum(x), avg(x), sum(x::bigint), avg(x::real), sum(x::real), min(x::text), count(DISTINCT x % 3) FROM generate_series(1, 10) x
+SELECT count(*), sum(x), max(x) FROM generate_series(1, 0) AS g(x)
+SELECT x FROM generate_series(10, 1, -3) x ORDER BY x % 2, -x OFFSET 1 FETCH FIRST 2 ROWS ONLY
+SELECT x FROM generate_series(1, 5000) x ORDER BY x % 1000 DESC, x LIMIT 3 OFFSET 4
+SELECT x, count(*) FROM generate_series(1, 3) x
+SELECT x FROM generate_series(1, 3) x WHERE sum(x) > 1
+SELECT sum(sum(x)) FROM generate_series(1, 3) x
+SELECT sum(x::text) FROM generate_series(1, 3) x
+SELECT 1 ORDER BY 2
+SELECT 1 LIMIT -1
+SELECT 1 OFFSET -1
+SELECT 1 LIMIT NULL
+SELECT 1 WHERE NULL
+SELECT 1 +
+SELECT 1 FROM
+
+-- Definitions
+CREATE TABLE t (id serial PRIMARY KEY, name varchar(5) NOT NULL, "Price" numeric(5,2) DEFAULT 1 + 1 CHECK ("Price" > 0), code char(2) DEFAULT 'x' NOT NULL)
+CREATE TABLE t (a int)
+CREATE TABLE IF NOT EXISTS t (a int)
+CREATE TABLE u (a int, a int)
+CREATE TABLE u (a int PRIMARY KEY, b int PRIMARY KEY)
+CREATE TABLE u (a int, PRIMARY KEY (b))
+CREATE TABLE u (a int, PRIMARY KEY (a, a))
+CREATE TABLE u (a int DEFAULT 'x')
+CREATE TABLE u (a int DEFAULT true)
+CREATE TABLE u (a int CHECK (b > 0))
+CREATE TABLE u (a int CHECK (a))
+CREATE TABLE u (a varchar(0))
+CREATE TABLE u (a json PRIMARY KEY)
+CREATE TABLE u (order int)
+CREATE TABLE u (a text GENERATED ALWAYS AS IDENTITY)
+CREATE TABLE nowhere.u (a int)
+DROP TABLE u
+DROP TABLE IF EXISTS u
+CREATE SCHEMA s
+CREATE SCHEMA s
+CREATE TABLE s.t (only_here int)
+SET search_path = s, public
+SELECT * FROM t
+SELECT current_schema()
+RESET search_path
+DROP SCHEMA s
+DROP SCHEMA s CASCADE
+SELECT * FROM s.t
+
+-- Rows
+INSERT INTO t (name) VALUES ('a'), ('b    '), ('c       ') RETURNING *
+INSERT INTO t (name) VALUES ('too long')
+INSERT INTO t (name, "Price") VALUES ('d', 0)
+INSERT INTO t (name, "Price") VALUES ('d', 1000)
+INSERT INTO t (name, "Price") VALUES ('d', NULL), (5, 1.005) RETURNING id, name, "Price"
+INSERT INTO t DEFAULT VALUES
+INSERT INTO t VALUES (1, 'again')
+INSERT INTO t VALUES (50, 'x', 1, 'y', 2)
+INSERT INTO t (id, name) VALUES (50)
+INSERT INTO t VALUES (50, 'x'), (51)
+INSERT INTO t (id, id) VALUES (50, 50)
+INSERT INTO t (nothing) VALUES (1)
+INSERT INTO t VALUES ('x'::text, 'x')
+INSERT INTO t VALUES (50, name)
+INSERT INTO t VALUES (50, 'x'), (50, 'y')
+INSERT INTO t VALUES (50, 'x'), (50, 'y') ON CONFLICT (id) DO UPDATE SET name = 'z'
+INSERT INTO t VALUES (50, 'x'), (50, 'y') ON CONFLICT DO NOTHING
+INSERT INTO t AS old VALUES (50, 'y') ON CONFLICT ON CONSTRAINT t_pkey DO UPDATE SET name = old.name || excluded.name, "Price" = DEFAULT RETURNING old.*
+INSERT INTO t VALUES (50, 'y') ON CONFLICT (id) DO UPDATE SET name = name
+INSERT INTO t VALUES (50, 'y') ON CONFLICT (id) DO UPDATE SET id = 1
+INSERT INTO t VALUES (50, 'y') ON CONFLICT (name) DO NOTHING
+INSERT INTO t VALUES (50, 'y') ON CONFLICT DO UPDATE SET name = 'z'
+INSERT INTO t SELECT id + 100, name, '3.5' FROM t WHERE id < 3 RETURNING *
+UPDATE t SET (name, code) = (code, 'q'), id = id + 1000 WHERE id > 100 RETURNING t.id, name
+UPDATE t x SET name = NULL WHERE x.id = 1
+UPDATE t x SET name = 'a' WHERE t.id = 1
+UPDATE t SET name = 'a', name = 'b'
+UPDATE t SET id = 2 WHERE id = 1
+UPDATE t SET name = 'n' WHERE id = 1.5 OR id = NULL
+DELETE FROM t WHERE id = 3000000000 OR code = 'q' RETURNING id
+SELECT * FROM t ORDER BY "Price" DESC, id
+SELECT Price FROM t
+SELECT public.t.id FROM public.t WHERE id = ANY('{2,1,2}') ORDER BY 1
+ALTER TABLE t ADD COLUMN added int NOT NULL
+ALTER TABLE t ADD COLUMN name int
+ALTER TABLE t ADD CHECK (id < 10)
+ALTER TABLE t ADD COLUMN added date NOT NULL DEFAULT '2024-1-2', ADD more text, ADD COLUMN IF NOT EXISTS name int
+SELECT * FROM t
+
+-- Tables without a key, and keys of other types
+CREATE TABLE h (a numeric, b float8, c char(3))
+INSERT INTO h VALUES (1.0, 0, 'a'), (1.00, '-0', 'a '), (NULL, 1, 'b')
+ALTER TABLE h ADD PRIMARY KEY (c)
+UPDATE h SET a = 2 WHERE a IS NULL
+ALTER TABLE h ADD PRIMARY KEY (a, b)
+BEGIN; INSERT INTO h VALUES (3, 3, 'c'); UPDATE h SET b = b + 1 WHERE a > 1; DELETE FROM h WHERE a::text = '1.0'; COMMIT
+ALTER TABLE h ADD CONSTRAINT k PRIMARY KEY (c, a, b)
+INSERT INTO h VALUES (1, 0, 'a')
+INSERT INTO h VALUES (1, 0, NULL)
+SELECT * FROM h WHERE a = 1 AND b = 0 AND c = 'a  '
+SELECT * FROM h WHERE a IN (2.0, 3) AND b IN (2, 4) AND c = ANY('{b,c}')
+BEGIN; TRUNCATE h; INSERT INTO h VALUES (1, 0, 'a'); SAVEPOINT s; TRUNCATE h; ROLLBACK TO s; SELECT * FROM h; ROLLBACK
+SELECT * FROM h
+CREATE TABLE g (id smallint GENERATED ALWAYS AS IDENTITY (START WITH 32760 INCREMENT BY 5), v int)
+INSERT INTO g VALUES (1, 1)
+INSERT INTO g OVERRIDING SYSTEM VALUE VALUES (1, 1) RETURNING *
+INSERT INTO g VALUES (DEFAULT, 2), (DEFAULT, 3) RETURNING *
+INSERT INTO g (v) VALUES (4)
+UPDATE g SET id = 5
+
+-- The types of parameters
+SELECT $1::int + $2, $3 || 'a', $4 = true
+SELECT name FROM t WHERE id = $1 AND name = $2 AND code = $3 AND added > $4 AND name LIKE $5 LIMIT $6 OFFSET $7
+SELECT 1 FROM t WHERE id = ANY($1) AND name = ANY($2) AND "Price" IN ($3, $4) AND id = ANY($5::bigint[])
+INSERT INTO t VALUES ($1, $2, $3, $4) ON CONFLICT (id) DO UPDATE SET "Price" = t."Price" + $5 RETURNING id
+UPDATE t SET added = coalesce($1, added), more = $2 WHERE id BETWEEN $3 AND $4
+DELETE FROM t WHERE added < now() - $1::interval
