@@ -66,22 +66,24 @@ impl<'a> Accumulator<'a> {
         Accumulator { aggregate, count: 0, value: Value::Null, seen: HashSet::new() }
     }
 
-    pub fn add(&mut self, cells: &[Cell<'_>], environment: &Environment<'_>) -> Result<()> {
+    /// Returns how much more memory it now takes.
+    pub fn add(&mut self, cells: &[Cell<'_>], environment: &Environment<'_>) -> Result<usize> {
         let Aggregate { kind, argument, distinct, ty } = self.aggregate;
         let value = argument.evaluate(cells, environment)?;
         if value.is_null() || *distinct && !self.seen.insert(Key::of([(value.borrowed(), argument.ty.base)])) {
-            return Ok(());
+            return Ok(0);
         }
+        let bytes = if *distinct { 2 * size_of::<Key>() + value.heap_bytes() } else { 0 };
         self.count += 1;
         self.value = match kind {
-            Kind::Count => return Ok(()),
+            Kind::Count => return Ok(bytes),
             _ if self.count == 1 => value.into_owned(),
             Kind::Sum | Kind::Average => number::calculate(Arithmetic::Add, &self.value, &value, *ty)?,
             Kind::Min if value.compare(&self.value).is_le() => value.into_owned(),
             Kind::Max if value.compare(&self.value).is_ge() => value.into_owned(),
-            Kind::Min | Kind::Max => return Ok(()),
+            Kind::Min | Kind::Max => return Ok(bytes),
         };
-        Ok(())
+        Ok(bytes)
     }
 
     pub fn finish(self) -> Result<Value<'static>> {

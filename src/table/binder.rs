@@ -12,8 +12,9 @@ use crate::error::{Code, Error, Result};
 use crate::sql::hosted::{Arithmetic, Comparison, Expr, ExprKind, Type, TypeName};
 use crate::sql::nearest;
 
-/// `BETWEEN` and its like repeat an operand, which doubles the tree each time that they nest.
-const MAX_REPEATED_NODES: usize = 1 << 18;
+/// What binding may make beyond the statement's own text: constants that are worked out, and the
+/// operands that `BETWEEN` and its like repeat, which double the tree each time that they nest.
+const MAX_DERIVED_BYTES: usize = 128 << 20;
 
 /// Columns that expressions can read.
 #[derive(Clone)]
@@ -52,7 +53,7 @@ pub struct Binder {
     pub read: BTreeSet<usize>,
     /// Inside `CASE` and `COALESCE`, what fails may never be needed.
     conditional: bool,
-    repeated: usize,
+    derived_bytes: usize,
 }
 
 impl Binder {
@@ -121,7 +122,7 @@ impl Binder {
         let varies = operands.iter().map(|operand| operand.varies).fold(least, Varies::max);
         let node = Node { operation, operands, ty, varies };
         match (varies == Varies::Never).then(|| node.owned(&[], &Environment::default())) {
-            Some(Ok(value)) => Ok(Node::constant(value, ty)),
+            Some(Ok(value)) => self.spend(value.heap_bytes()).map(|()| Node::constant(value, ty)),
             Some(Err(error)) if !self.conditional => Err(error),
             _ => Ok(node),
         }
@@ -136,12 +137,16 @@ impl Binder {
         hoisted
     }
 
-    pub fn repeat(&mut self, node: &Node) -> Result<Node> {
-        self.repeated += node.size();
-        if self.repeated > MAX_REPEATED_NODES {
-            return Err(Error::new(Code::TOO_COMPLEX, "the statement's expressions are too complex"));
+    fn repeat(&mut self, node: &Node) -> Result<Node> {
+        self.spend(node.bytes()).map(|()| node.clone())
+    }
+
+    fn spend(&mut self, bytes: usize) -> Result<()> {
+        self.derived_bytes += bytes;
+        if self.derived_bytes > MAX_DERIVED_BYTES {
+            return Err(Error::new(Code::TOO_COMPLEX, "the statement's expressions take too much memory"));
         }
-        Ok(node.clone())
+        Ok(())
     }
 
     fn conditionally(&mut self, bind: impl FnOnce(&mut Binder) -> Result<Node>) -> Result<Node> {
@@ -204,7 +209,8 @@ impl Binder {
         if !coercion.allows(node.ty.base, ty.base) {
             return Err(Error::new(Code::CANNOT_CAST, format!("cannot cast type {} to {}", node.ty.base, ty.base)));
         }
-        if cast::is_free(node.ty, ty) {
+        // What an operation does depends on its type, so only a plain value can just take another.
+        if node.ty == ty || node.operands.is_empty() && cast::is_free(node.ty, ty) {
             return Ok(Node { ty, ..node });
         }
         self.node(Operation::Cast(coercion), vec![node], ty)

@@ -74,6 +74,38 @@ pub fn cast<'a>(value: Value<'a>, from: Type, to: TypeName, coercion: Coercion, 
     fit(converted, to, coercion)
 }
 
+/// A quick test for the usual text that reading, fitting and writing would leave as it is.
+pub fn is_canonical(text: &[u8], ty: TypeName) -> bool {
+    let is_whole = |digits: &[u8], most: usize| {
+        (1..=most).contains(&digits.len())
+            && digits.iter().all(u8::is_ascii_digit)
+            && (digits[0] != b'0' || digits.len() == 1)
+    };
+    // Zero has no sign, so whatever might be zero is left to the long way.
+    let unsigned = text.strip_prefix(b"-").filter(|digits| !digits.starts_with(b"0")).unwrap_or(text);
+    match (ty.base, ty.size.map(|size| size as usize)) {
+        (Type::Int2, _) => is_whole(unsigned, 4),
+        (Type::Int4, _) => is_whole(unsigned, 9),
+        (Type::Int8, _) => is_whole(unsigned, 18),
+        (Type::Numeric, size) => {
+            let (whole, point) =
+                unsigned.split_at(unsigned.iter().position(|byte| *byte == b'.').unwrap_or(unsigned.len()));
+            let fraction = point.get(1..).unwrap_or_default();
+            let fits =
+                |digits| usize::try_from(ty.scale) == Ok(fraction.len()) && whole.len() + fraction.len() <= digits;
+            is_whole(whole, 100)
+                && point != b"."
+                && point.len() <= 100
+                && fraction.iter().all(u8::is_ascii_digit)
+                && size.is_none_or(fits)
+        }
+        (Type::Text | Type::Varchar, size) => {
+            size.is_none_or(|size| text.len() <= size) && memchr::memchr(0, text).is_none()
+        }
+        _ => false,
+    }
+}
+
 /// Rounds, pads or refuses a value as the size of its type says.
 pub fn fit(value: Value<'_>, ty: TypeName, coercion: Coercion) -> Result<Value<'_>> {
     let Some(size) = ty.size else { return Ok(value) };

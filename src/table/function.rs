@@ -31,6 +31,8 @@ const fn of_session(names: &'static str, gives: Type, function: Function) -> Sig
     varying(names, gives, Varies::ByExecution, function)
 }
 
+/// One match cannot be cancelled, so it must end soon.
+const MAX_LIKE_STEPS: usize = 1 << 28;
 const VERSION: &str = concat!("PostgreSQL 15.0 (aftercommit ", env!("CARGO_PKG_VERSION"), ")");
 
 /// Where several could take the arguments and none takes them as they are, the first does.
@@ -171,7 +173,7 @@ fn like(text: &str, pattern: &str, escape: &str) -> Result<Value<'static>> {
     }
     let (mut text, mut pattern, escape) = (text.chars(), pattern.chars(), escape.chars().next());
     let mut retry = None;
-    loop {
+    for _ in 0..MAX_LIKE_STEPS {
         let matched = match pattern.next() {
             None if text.as_str().is_empty() => return Ok(Value::Bool(true)),
             None => false,
@@ -194,6 +196,7 @@ fn like(text: &str, pattern: &str, escape: &str) -> Result<Value<'static>> {
             (text, pattern) = (skipped.clone(), rest.clone());
         }
     }
+    Err(Error::new(Code::TOO_COMPLEX, "the LIKE pattern takes too long on this text"))
 }
 
 fn now_as(ty: Type, session: &Environment<'_>) -> Result<Value<'static>> {

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::cast::{Coercion, cast};
+use super::cast::{Coercion, cast, is_canonical};
 use super::time::Zone;
 use super::value::{Value, parse_array};
 use super::{interval, number};
@@ -85,6 +85,8 @@ impl Environment<'_> {
     }
 }
 
+const MAX_SET_BYTES: usize = 128 << 20;
+
 /// The error that reading a [`Cell::Absent`] gives.
 pub const NOT_SENT: Code = Code::NULL_NOT_ALLOWED;
 
@@ -106,11 +108,22 @@ impl Node {
     }
 
     pub fn write(&self, cells: &[Cell<'_>], environment: &Environment<'_>, row: &mut RowBuilder) -> Result<()> {
-        match self.operation {
-            Operation::Column(index) => row.push(cells[index]),
-            _ => self.evaluate(cells, environment)?.write(self.ty.base, row),
+        match self.verbatim(cells) {
+            Some(cell) => row.push(cell),
+            None => self.evaluate(cells, environment)?.write(self.ty.base, row),
         }
         Ok(())
+    }
+
+    /// The cell whose text this is, if it would come out just as it went in.
+    fn verbatim<'a>(&self, cells: &[Cell<'a>]) -> Option<Cell<'a>> {
+        match (&self.operation, self.operands.as_slice()) {
+            (Operation::Column(index), _) => cells.get(*index).copied(),
+            (Operation::Cast(_), [text]) if text.ty.base == Type::Unknown => {
+                text.verbatim(cells).filter(|cell| matches!(cell, Cell::Text(text) if is_canonical(text, self.ty)))
+            }
+            _ => None,
+        }
     }
 
     pub fn evaluate<'a>(&'a self, cells: &[Cell<'a>], environment: &'a Environment<'_>) -> Result<Value<'a>> {
@@ -119,9 +132,9 @@ impl Node {
             Operation::Constant(value) => value.borrowed(),
             Operation::Parameter(index) => environment.parameters[*index].borrowed(),
             Operation::Hoisted(index) => environment.hoisted[*index].borrowed(),
-            Operation::Column(index) => match cells[*index] {
-                Cell::Absent => return Err(Error::new(NOT_SENT, "a column that is needed was not sent")),
-                cell => Value::read(cell, self.ty.base)?,
+            Operation::Column(index) => match cells.get(*index) {
+                None | Some(Cell::Absent) => return Err(Error::new(NOT_SENT, "a column that is needed was not sent")),
+                Some(cell) => Value::read(*cell, self.ty.base)?,
             },
             Operation::Cast(coercion) => {
                 cast(operand(0)?, self.operands[0].ty.base, self.ty, *coercion, environment.zone)?
@@ -193,8 +206,9 @@ impl Node {
         Ok(&otherwise[0])
     }
 
-    pub fn size(&self) -> usize {
-        1 + self.operands.iter().map(Node::size).sum::<usize>()
+    pub fn bytes(&self) -> usize {
+        let own = if let Operation::Constant(value) = &self.operation { value.heap_bytes() } else { 0 };
+        size_of::<Node>() + own + self.operands.iter().map(Node::bytes).sum::<usize>()
     }
 
     /// The column that this is, apart from casts that keep its values apart.
@@ -224,7 +238,16 @@ fn compare(comparison: Comparison, a: &Value<'_>, b: &Value<'_>) -> Value<'stati
 }
 
 fn set(members: impl Iterator<Item = Result<Value<'static>>>) -> Result<Value<'static>> {
-    let mut members = members.collect::<Result<Vec<_>>>()?;
+    let mut bytes = 0;
+    let mut counted = |member: Value<'static>| {
+        bytes += member.heap_bytes();
+        if bytes > MAX_SET_BYTES {
+            Err(Error::new(Code::LIMIT_EXCEEDED, "a list has over 128 MB of values"))
+        } else {
+            Ok(member)
+        }
+    };
+    let mut members = members.map(|member| member.and_then(&mut counted)).collect::<Result<Vec<_>>>()?;
     members.sort_unstable_by(Value::compare);
     Ok(Value::Set(members.into()))
 }

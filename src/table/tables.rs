@@ -30,6 +30,7 @@ pub fn footprint(key: &Key, row: &Row) -> u64 {
 pub struct Tables {
     tables: OrdMap<Id, Table>,
     by_schema: OrdMap<SchemaId, Id>,
+    bytes: u64,
 }
 
 #[derive(Clone, Default)]
@@ -66,6 +67,7 @@ impl Tables {
                 table = table.reshaped(definition, catalog);
             }
             table.definition = definition.clone();
+            self.bytes += table.bytes;
             self.tables.insert(definition.id, table);
             self.by_schema.insert(definition.schema, definition.id);
         }
@@ -78,7 +80,9 @@ impl Tables {
             let mut table = self.by_schema.get(&schema).and_then(|id| self.tables.get_mut(id));
             while let Some(change) = changes.next_if(|change| change.header.schema == schema) {
                 if let Some(table) = &mut table {
+                    self.bytes -= table.bytes;
                     table.apply(change);
+                    self.bytes += table.bytes;
                 }
             }
         }
@@ -107,7 +111,7 @@ impl Tables {
 
     /// The memory that the rows take.
     pub fn bytes(&self) -> u64 {
-        self.tables.values().map(|table| table.bytes).sum()
+        self.bytes
     }
 
     pub fn bytes_of(&self, table: Id) -> u64 {
@@ -146,6 +150,7 @@ impl Tables {
                 }
             }
         }
+        tables.bytes = tables.tables.values().map(|table| table.bytes).sum();
         Ok(tables)
     }
 }

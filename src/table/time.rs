@@ -2,8 +2,6 @@
 //!
 //! Years go up to 9999. The extremes of `i64` are the infinities.
 
-use std::fmt::Write;
-
 use jiff::civil::{Date, DateTime};
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
@@ -128,15 +126,19 @@ pub fn push_clock(text: &mut String, micros: u64) {
     push_pair(text, ":", seconds / 60 % 60);
     push_pair(text, ":", seconds % 60);
     if fraction > 0 {
-        _ = write!(text, ".{fraction:06}");
+        push_pair(text, ".", fraction / 10_000);
+        push_pair(text, "", fraction / 100 % 100);
+        push_pair(text, "", fraction % 100);
         text.truncate(text.trim_end_matches('0').len());
     }
 }
 
 fn push_pair(text: &mut String, separator: &str, number: u64) {
     text.push_str(separator);
-    text.push_str(if number < 10 { "0" } else { "" });
-    text.push_str(itoa::Buffer::new().format(number));
+    match number {
+        ..100 => text.extend([number / 10, number % 10].map(|digit| char::from(b'0' + digit as u8))),
+        _ => text.push_str(itoa::Buffer::new().format(number)),
+    }
 }
 
 pub fn parse(text: &str, ty: Type, zone: Zone<'_>) -> Result<i64> {

@@ -103,6 +103,15 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The memory that it takes outside itself.
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Value::Text(text) => text.len(),
+            Value::Decimal(number) => size_of::<BigDecimal>() + number.as_bigint_and_scale().0.bits() as usize / 8,
+            _ => 0,
+        }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Value::Null)
     }

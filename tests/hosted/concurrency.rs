@@ -25,6 +25,15 @@ async fn an_update_that_waited_looks_again_at_the_row_that_was_committed() {
 }
 
 #[tokio::test]
+async fn an_update_that_waited_follows_a_row_to_its_new_key() {
+    let (_server, a, b) = accounts().await;
+    a.run("BEGIN; UPDATE t SET id = 9 WHERE id = 2").await;
+    let update = waiting(&b, "UPDATE t SET n = n + 1 RETURNING *", &a).await;
+    a.run("COMMIT").await;
+    assert_eq!(update.await.unwrap(), ["1|11", "3|31", "9|21"]);
+}
+
+#[tokio::test]
 async fn an_insert_waits_to_see_whether_its_key_is_taken() {
     let (_server, a, b) = accounts().await;
     for (end, expected) in [("ROLLBACK", Ok(vec![])), ("COMMIT", Err("23505".to_owned()))] {
@@ -85,11 +94,12 @@ async fn a_definition_waits_for_writers_and_is_checked_against_their_rows() {
 async fn a_prepared_statement_follows_its_table_through_changes() {
     let (_server, a, b) = accounts().await;
     let (insert, all) =
-        (a.prepare("INSERT INTO t (id) VALUES (4)").await.unwrap(), a.prepare("TABLE t").await.unwrap());
+        (a.prepare("INSERT INTO t (id) VALUES (4)").await.unwrap(), a.prepare("SELECT * FROM t").await.unwrap());
     b.run("ALTER TABLE t ADD COLUMN note text NOT NULL DEFAULT 'none'").await;
     a.execute(&insert, &[]).await.unwrap();
     assert_eq!(b.rows("SELECT * FROM t WHERE id >= 3").await, ["3|30|none", "4|NULL|none"]);
-    assert_eq!(Failure::from(a.query(&all, &[]).await.unwrap_err()).code, "0A000");
+    let failure = Failure::from(a.query(&all, &[]).await.unwrap_err());
+    assert_eq!(failure.code, "0A000", "{failure:?}");
     b.run("DROP TABLE t").await;
     assert_eq!(Failure::from(a.execute(&insert, &[]).await.unwrap_err()).code, "42P01");
 }

@@ -17,13 +17,13 @@ async fn awkward_values_go_out_as_from_postgresql_and_come_back_the_same() {
     let (server, postgres) = tokio::join!(Server::start(), Postgres::start());
     let (ours, theirs) = (server.client().await, postgres.client("postgres").await);
     let rows = r#"INSERT INTO c VALUES (1, NULL, ''), (2, '\N', E'a\tb\nc\rd\\'), (3, 'say "hi", ''you''', 'é;|'),
-                  (4, ' ', 'nil'), (5, E'\b\f\x0b', E'\\.\n\\.\n')"#;
+                  (4, ' ', NULL), (5, E'\b\f\x0b', E'\\.\n\\.\n')"#;
     for client in [&ours, &theirs] {
         client.run(&format!("{TABLE}; {rows}")).await;
     }
     let expected = theirs.rows("SELECT * FROM c ORDER BY id").await;
     for options in
-        ["", "(DELIMITER '|', NULL 'nil')", "CSV HEADER", r"(FORMAT csv, QUOTE '''', ESCAPE '\', DELIMITER ';')"]
+        ["", "(DELIMITER '|', NULL 'none')", "CSV HEADER", r"(FORMAT csv, QUOTE '''', ESCAPE '\', DELIMITER ';')"]
     {
         let sql = format!("COPY (SELECT * FROM c ORDER BY id) TO STDOUT {options}");
         let data = copy_out(&ours, &sql).await;

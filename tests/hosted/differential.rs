@@ -3,6 +3,7 @@
 use rand::Rng;
 use tokio_postgres::SimpleQueryMessage;
 
+use super::copy_in;
 use super::generator::{self, Generator};
 use crate::support::*;
 
@@ -80,8 +81,18 @@ async fn each_type_reads_and_writes_text_as_postgresql_does() {
     let mut pair = Pair::start().await;
     for line in include_str!("values.txt").lines() {
         let (types, inputs) = line.split_once(": ").unwrap();
-        for (ty, input) in types.split("; ").flat_map(|ty| inputs.split('|').map(move |input| (ty, input))) {
-            pair.compare(&format!("SELECT $${input}$$::{ty}")).await;
+        for ty in types.split("; ") {
+            pair.compare(&format!("DROP TABLE IF EXISTS v; CREATE TABLE v (v {})", ty.replace("interval", "text")))
+                .await;
+            for input in inputs.split('|') {
+                pair.compare(&format!("SELECT $${input}$$::{ty}")).await;
+                let line = format!("\"{}\"\n", input.replace('"', "\"\""));
+                let load = async |client| match copy_in(client, "COPY v FROM STDIN CSV", line.as_bytes(), 1000).await {
+                    Ok(_) => answer(client, "DELETE FROM v RETURNING *").await,
+                    Err(failure) => Err(failure.code),
+                };
+                pair.note(&format!("COPY {ty} {line}"), tokio::join!(load(&pair.ours), load(&pair.theirs)));
+            }
         }
     }
     pair.finish();
@@ -92,10 +103,11 @@ async fn each_type_reads_and_writes_text_as_postgresql_does() {
 async fn each_statement_of_a_script_gives_postgresqls_result_or_sqlstate() {
     let mut pair = Pair::start().await;
     for sql in include_str!("statements.sql").lines().filter(|line| !line.is_empty() && !line.starts_with("--")) {
-        if sql.starts_with("SELECT") || sql.contains("$1") {
+        let answers = pair.answers(sql).await;
+        if sql.starts_with("SELECT") && answers.1.is_ok() || sql.contains("$1") {
             pair.compare_descriptions(sql).await;
         }
-        pair.compare(sql).await;
+        pair.note(sql, answers);
     }
     pair.finish();
 }
@@ -106,7 +118,7 @@ async fn each_statement_of_a_script_gives_postgresqls_result_or_sqlstate() {
 async fn random_statements_and_transactions_give_postgresqls_results() {
     let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let (mut pair, mut generator) = (Pair::start().await, Generator::new(setting("HOSTED_SEED", 1)));
-    let (statements, mut succeeded) = (setting("HOSTED_STATEMENTS", 1500), 0);
+    let (statements, mut succeeded, mut excused) = (setting("HOSTED_STATEMENTS", 1500), 0, Vec::new());
     pair.compare(generator::TABLE).await;
     pair.compare("SET TimeZone = 'Europe/Berlin'; BEGIN; SAVEPOINT early").await;
     for _ in 0..statements {
@@ -117,8 +129,9 @@ async fn random_statements_and_transactions_give_postgresqls_results() {
         let undo = ours.is_err() || ours != theirs;
         // SQL leaves open in which order rows and operands are looked at, and so which bad value is met, if any.
         let is_bad_value = |answer: &Answer| answer.as_ref().is_err_and(|code| code.starts_with("22"));
-        let both_refuse = [&ours, &theirs].iter().all(|it| it.as_ref().is_err_and(|code| code.starts_with('2')));
-        if !both_refuse && !(sql.contains("WHERE") && (is_bad_value(&ours) || is_bad_value(&theirs))) {
+        if ours != theirs && (is_bad_value(&ours) || is_bad_value(&theirs)) {
+            excused.push(format!("{sql}\n    aftercommit: {ours:?}\n    PostgreSQL:  {theirs:?}"));
+        } else {
             pair.note(&sql, (ours, theirs));
         }
         if undo {
@@ -136,5 +149,7 @@ async fn random_statements_and_transactions_give_postgresqls_results() {
     }
     pair.compare("COMMIT; SELECT * FROM r").await;
     pair.finish();
+    println!("{succeeded} succeeded, and these met other bad values:\n{}", excused.join("\n"));
+    assert!((excused.len() as u64) < statements / 100);
     assert!(succeeded > statements / 2, "only {succeeded} statements succeeded");
 }

@@ -172,7 +172,8 @@ const ROW: &str = "({key}, {tag}, {int}, {key}, {int}, {number}, {number}, {floa
 const STATEMENTS: &[&str] = &[
     "INSERT INTO r VALUES {row}",
     "INSERT INTO r VALUES {row}, {row} ON CONFLICT DO NOTHING RETURNING *",
-    "INSERT INTO r VALUES {row}, {row} ON CONFLICT (tag, id) DO UPDATE SET m = excluded.m, {set} WHERE {bool} RETURNING *",
+    "INSERT INTO r VALUES {row}, {row} ON CONFLICT (tag, id) DO UPDATE SET {set} WHERE {bool} RETURNING *",
+    "INSERT INTO r VALUES {row} ON CONFLICT (id, tag) DO UPDATE SET m = r.m + excluded.m, t = excluded.c, z = excluded.at",
     "INSERT INTO r (id, i) SELECT x, x * {key} FROM generate_series({key}, {key}) x ON CONFLICT DO NOTHING",
     "UPDATE r SET {set} WHERE {where} RETURNING id, tag, {text}",
     "UPDATE r SET {set} WHERE {where}",

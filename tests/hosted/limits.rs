@@ -66,6 +66,7 @@ async fn full_tables_refuse_to_grow_and_can_still_shrink() {
     client.run("CREATE TABLE t (id serial PRIMARY KEY, note text)").await;
     let fill = |rows: u64| format!("INSERT INTO t (note) SELECT repeat('x', 1000) FROM generate_series(1, {rows})");
     assert_eq!(client.sqlstate(&fill(1_000_000_000)).await, "53200");
+    assert_eq!(client.sqlstate("SELECT count(DISTINCT x) FROM generate_series(1, 1000000000) x").await, "53200");
     client.run(&fill(1500)).await;
     let refusal = client.error(&fill(500)).await;
     assert!(refusal.code == "53200" && refusal.hint.contains("--max-table-memory"), "{refusal:?}");

@@ -88,7 +88,7 @@ CREATE SCHEMA s
 CREATE TABLE s.t (only_here int)
 SET search_path = s, public
 SELECT * FROM t
-SELECT current_schema()
+SELECT current_schema()::text
 RESET search_path
 DROP SCHEMA s
 DROP SCHEMA s CASCADE

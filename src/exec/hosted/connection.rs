@@ -114,17 +114,10 @@ impl Connection {
                 .with_hint("Definitions act at once and do not roll back. COMMIT first."));
         }
         let is_leading = || self.transaction.has_begun() || self.engine.cluster.leading_term().is_some();
-        let outcome = if !uses_tables(statement) || !self.remote.is_open() && (!writes(statement) || is_leading()) {
-            self.run(prepared, parameters).await?
+        if !uses_tables(statement) || !self.remote.is_open() && (!writes(statement) || is_leading()) {
+            self.run(prepared, parameters).await
         } else {
-            Box::pin(self.run_on_leader(prepared, parameters)).await?
-        };
-        match &outcome {
-            Outcome::Rows { fields, .. } if prepared.description.fields.as_ref() != Some(fields) => {
-                Err(Error::new(Code::NOT_SUPPORTED, "cached plan must not change result type")
-                    .with_hint("The table has changed: prepare the statement again."))
-            }
-            _ => Ok(outcome),
+            Box::pin(self.run_on_leader(prepared, parameters)).await
         }
     }
 
@@ -176,29 +169,28 @@ impl Connection {
         }
         let plan = self.locked_plan(prepared).await?;
         let environment = plan.environment(Some(parameters), &self.settings, self.zone.1.as_ref(), began)?;
-        let transaction = &mut self.transaction;
-        match (&plan.action, &prepared.statement) {
-            (Action::Query(query, format), _) => {
-                let rows = query.run(transaction, &environment).await?;
-                Ok(query.outcome(rows, format.as_ref()))
-            }
-            (Action::Insert(insertion), _) => insertion.run(transaction, &environment).await,
-            (Action::Change(change), _) => change.run(transaction, &environment).await,
-            (Action::Truncate, _) => truncate(&plan.locks, transaction),
-            (Action::CopyFrom(insertion, _), _) => {
+        match &plan.action {
+            Action::Rows(action) => loop {
+                let attempt = self.transaction.attempt();
+                let outcome = action.run(&mut self.transaction, &environment).await?;
+                if !self.transaction.must_repeat(attempt) {
+                    return Ok(outcome);
+                }
+            },
+            Action::Truncate => truncate(&plan.locks, &mut self.transaction),
+            Action::CopyFrom(insertion, _) => {
                 self.copy = Some((plan.clone(), Intake::default()));
                 Ok(Outcome::CopyIn { columns: insertion.columns.len() })
             }
-            (_, Statement::Define(definition)) => {
-                let transaction = std::mem::replace(transaction, Transaction::new(self.engine.clone()));
+            Action::Maintain(tag) => {
+                self.notices.push(Notice::new(Code::NOTICE, format!("{tag} has nothing to do on hosted tables")));
+                Ok(Outcome::Done { tag: tag.clone().into(), count: None })
+            }
+            Action::Define(definition) => {
+                let transaction = std::mem::replace(&mut self.transaction, Transaction::new(self.engine.clone()));
                 let definer =
                     Definer { transaction, settings: &self.settings, environment, notices: &mut self.notices };
                 Box::pin(definer.run(definition)).await
-            }
-            (_, statement) => {
-                let tag = if let Statement::Maintain { tag, .. } = statement { tag.as_str() } else { "" };
-                self.notices.push(Notice::new(Code::NOTICE, format!("{tag} has nothing to do on hosted tables")));
-                Ok(Outcome::Done { tag: tag.to_owned().into(), count: None })
             }
         }
     }

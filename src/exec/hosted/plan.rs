@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 
-use super::query::Query;
+use super::query::{Output, Query};
+use super::transaction::Transaction;
 use super::write::{Change, Insertion};
 use super::{Relation, Settings};
 use crate::catalog::{Catalog, TableDefinition};
 use crate::error::{Code, Error, Result};
 use crate::event::{Micros, Row, TableName};
-use crate::exec::Description;
-use crate::sql::hosted::{CopyFormat, Statement, TableRef, Type};
+use crate::exec::{Description, Outcome};
+use crate::sql::hosted::{CopyFormat, Definition, Delete, Statement, TableRef, Type, Update};
 use crate::sql::nearest;
 use crate::table::{Binder, Environment, Node, Parameter, Range, Value};
 
@@ -28,14 +29,39 @@ pub struct Plan {
 }
 
 pub enum Action {
+    Rows(RowAction),
+    CopyFrom(Insertion, CopyFormat),
+    Truncate,
+    Define(Definition),
+    Maintain(String),
+}
+
+pub enum RowAction {
     /// With a format, it is `COPY TO`.
     Query(Query, Option<CopyFormat>),
     Insert(Insertion),
-    CopyFrom(Insertion, CopyFormat),
     Change(Change),
-    Truncate,
-    /// Definitions and maintenance, which have nothing to bind.
-    Unplanned,
+}
+
+impl RowAction {
+    pub async fn run(&self, transaction: &mut Transaction, environment: &Environment<'_>) -> Result<Outcome> {
+        match self {
+            RowAction::Query(query, copy) => {
+                Ok(query.outcome(query.run(transaction, environment).await?, copy.as_ref()))
+            }
+            RowAction::Insert(insertion) => insertion.run(transaction, environment).await,
+            RowAction::Change(change) => change.run(transaction, environment).await,
+        }
+    }
+
+    fn output(&self) -> Option<&Output> {
+        match self {
+            RowAction::Query(query, copy) => copy.is_none().then_some(&query.output),
+            RowAction::Insert(Insertion { returning, .. }) | RowAction::Change(Change { returning, .. }) => {
+                returning.as_ref()
+            }
+        }
+    }
 }
 
 pub struct Planner<'a> {
@@ -54,34 +80,8 @@ impl<'a> Planner<'a> {
 
     pub fn plan(mut self, statement: &Statement, parameter_oids: &[u32]) -> Result<Plan> {
         self.binder = Binder::new(parameter_oids);
-        let action = match statement {
-            Statement::Select(select) => Action::Query(self.query(select, &[])?, None),
-            Statement::CopyTo { query, format } => Action::Query(self.query(query, &[])?, Some(format.clone())),
-            Statement::Insert(insert) => Action::Insert(self.insert(insert)?),
-            Statement::CopyFrom { table, columns, format } => {
-                Action::CopyFrom(self.copy(table, columns)?, format.clone())
-            }
-            Statement::Update(it) => {
-                Action::Change(self.change(&it.target, Some(&it.assignments), &it.filter, &it.returning)?)
-            }
-            Statement::Delete(it) => Action::Change(self.change(&it.target, None, &it.filter, &it.returning)?),
-            Statement::Truncate(tables) => {
-                tables.iter().try_for_each(|table| self.written(table).map(drop))?;
-                self.locks.sort_by_key(|table| table.id);
-                Action::Truncate
-            }
-            Statement::Maintain { tables, .. } => {
-                tables.iter().try_for_each(|table| self.table(table).map(drop)).map(|()| Action::Unplanned)?
-            }
-            Statement::Define(_) => Action::Unplanned,
-        };
-        let fields = match &action {
-            Action::Query(query, None) => Some(&query.output),
-            Action::Insert(Insertion { returning, .. }) | Action::Change(Change { returning, .. }) => {
-                returning.as_ref()
-            }
-            _ => None,
-        };
+        let action = self.action(statement)?;
+        let output = if let Action::Rows(action) = &action { action.output() } else { None };
         let type_oid = |(index, parameter): (usize, &Parameter)| match parameter_oids.get(index) {
             Some(&declared) if Type::from_oid(declared) != Type::Unknown => declared,
             _ if parameter.is_array => parameter.ty.array_oid(),
@@ -89,7 +89,7 @@ impl<'a> Planner<'a> {
         };
         let description = Description {
             parameter_oids: self.binder.parameters.iter().enumerate().map(type_oid).collect(),
-            fields: fields.map(|output| output.fields.clone()),
+            fields: output.map(|output| output.fields.clone()),
         };
         Ok(Plan {
             action,
@@ -100,6 +100,35 @@ impl<'a> Planner<'a> {
             locks: self.locks,
             parameters: self.binder.parameters,
             hoisted: self.binder.hoisted,
+        })
+    }
+
+    fn action(&mut self, statement: &Statement) -> Result<Action> {
+        Ok(match statement {
+            Statement::Select(select) => Action::Rows(RowAction::Query(self.query(select, &[])?, None)),
+            Statement::CopyTo { query, format } => {
+                Action::Rows(RowAction::Query(self.query(query, &[])?, Some(format.clone())))
+            }
+            Statement::Insert(insert) => Action::Rows(RowAction::Insert(self.insert(insert)?)),
+            Statement::Update(Update { target, assignments, filter, returning }) => {
+                Action::Rows(RowAction::Change(self.change(target, Some(assignments), filter, returning)?))
+            }
+            Statement::Delete(Delete { target, filter, returning }) => {
+                Action::Rows(RowAction::Change(self.change(target, None, filter, returning)?))
+            }
+            Statement::CopyFrom { table, columns, format } => {
+                Action::CopyFrom(self.copy(table, columns)?, format.clone())
+            }
+            Statement::Truncate(tables) => {
+                tables.iter().try_for_each(|table| self.written(table).map(drop))?;
+                self.locks.sort_by_key(|table| table.id);
+                Action::Truncate
+            }
+            Statement::Maintain { tag, tables } => {
+                tables.iter().try_for_each(|table| self.table(table).map(drop))?;
+                Action::Maintain(tag.clone())
+            }
+            Statement::Define(definition) => Action::Define(definition.clone()),
         })
     }
 

@@ -126,7 +126,8 @@ struct SortKey {
 struct Found {
     sort_values: Vec<Value<'static>>,
     output: Row,
-    key: Option<Box<Key>>,
+    /// Kept only if it is to be locked.
+    source: Option<Box<(Key, Row)>>,
 }
 
 impl Planner<'_> {
@@ -207,7 +208,7 @@ impl Planner<'_> {
                         let ty = expected.get(columns.len()).copied().unwrap_or(Type::Text.into());
                         node = self.binder.assign(node, ty, &"a column")?;
                     }
-                    columns.push((alias.as_deref().or_else(|| label(expr)).unwrap_or("?column?").into(), node));
+                    columns.push((alias.as_deref().unwrap_or_else(|| label(expr)).into(), node));
                 }
                 Item::All(table) => {
                     let no_table = || Error::new(Code::SYNTAX_ERROR, "SELECT * needs a table");
@@ -253,12 +254,21 @@ impl Planner<'_> {
 }
 
 /// The name that PostgreSQL gives to a column that has none.
-fn label(expr: &Expr) -> Option<&str> {
+fn label(expr: &Expr) -> &str {
+    match (source_name(expr), &expr.kind) {
+        (Some(name), _) => name,
+        (None, ExprKind::Cast(_, ty)) => ty.base.short_name(),
+        (None, ExprKind::Case { .. }) => "case",
+        (None, _) => "?column?",
+    }
+}
+
+/// The column or function that a value comes from.
+fn source_name(expr: &Expr) -> Option<&str> {
     match &expr.kind {
         ExprKind::Call { name, .. } if matches!(name.as_str(), "||" | "->" | "->>" | "like" | "ilike") => None,
         ExprKind::Column { name, .. } | ExprKind::Call { name, .. } => Some(name),
-        ExprKind::Cast(operand, ty) => label(operand).filter(|name| *name != "case").or(Some(ty.base.short_name())),
-        ExprKind::Case { .. } => Some("case"),
+        ExprKind::Cast(inner, _) | ExprKind::Case { otherwise: Some(inner), .. } => source_name(inner),
         _ => None,
     }
 }
@@ -273,7 +283,14 @@ impl Query {
 
     pub async fn run(&self, transaction: &mut Transaction, environment: &Environment<'_>) -> Result<Vec<Row>> {
         let snapshot = match &self.input {
-            Input::Table(search) => search.candidates(transaction, environment)?,
+            Input::Table(search) => {
+                let snapshot = search.candidates(transaction, environment)?;
+                // Without a lock, a table that was dropped just now would pass for an empty one.
+                if transaction.engine.cluster.state().tables().by_key(search.table.id).is_none() {
+                    return Err(Error::new(Code::UNDEFINED_TABLE, format!("{} was dropped", search.table.name)));
+                }
+                snapshot
+            }
             _ => Snapshot::of(vec![(Key::of_place(0), Some(std::iter::empty().collect()))]),
         };
         let memory = transaction.engine.max_table_bytes;
@@ -282,8 +299,8 @@ impl Query {
         };
         let ((offset, end), mut rows) = (self.window(environment)?, Vec::new());
         for (number, found) in self.find(&snapshot, environment, usize::MAX, memory).await?.into_iter().enumerate() {
-            let Some(key) = found.key.filter(|_| rows.len() < end) else { break };
-            if let Some(row) = transaction.lock_row(search.table.id, &key).await?
+            let Some(source) = found.source.filter(|_| rows.len() < end) else { break };
+            if let Some(row) = transaction.lock_seen(search.table.id, &source.0, &source.1).await?
                 && matches(self.condition.as_ref(), &cells(&row), environment)?
             {
                 rows.push(self.output.row(&cells(&row), environment, &mut RowBuilder::default())?);
@@ -329,13 +346,19 @@ impl Query {
             if !matches(self.condition.as_ref(), cells, environment)? {
                 return Ok(true);
             }
-            if !accumulators.is_empty() {
-                return accumulators.iter_mut().try_for_each(|it| it.add(cells, environment)).map(|()| true);
+            for accumulator in &mut accumulators {
+                bytes += accumulator.add(cells, environment)? as u64;
             }
-            let output = self.output.row(cells, environment, &mut builder)?;
-            let sort_values = self.sort_values(cells, &output, environment)?;
-            bytes += footprint(key, &output);
-            found.push(Found { sort_values, output, key: self.locks_rows.then(|| key.clone().into()) });
+            if accumulators.is_empty() {
+                let output = self.output.row(cells, environment, &mut builder)?;
+                let sort_values = self.sort_values(cells, &output, environment)?;
+                bytes += footprint(key, &output) + sort_values.iter().map(Value::heap_bytes).sum::<usize>() as u64;
+                found.push(Found {
+                    sort_values,
+                    output,
+                    source: self.locks_rows.then(|| (key.clone(), cells.iter().copied().collect()).into()),
+                });
+            }
             if found.len() / 2 > wanted.max(1024) {
                 found.sort_by(|a, b| self.compare(a, b));
                 bytes = bytes / found.len() as u64 * wanted as u64;
@@ -373,7 +396,7 @@ impl Query {
                 accumulator.finish()?.write(aggregate.ty, &mut builder);
             }
             let output = self.output.row(&cells(&builder.finish()), environment, &mut builder)?;
-            found.push(Found { sort_values: Vec::new(), output, key: None });
+            found.push(Found { sort_values: Vec::new(), output, source: None });
         }
         found.sort_by(|a, b| self.compare(a, b));
         Ok(found)

@@ -1,7 +1,7 @@
 //! Queries on rows that are not a hosted table's, such as those of a view.
 
 use super::Settings;
-use super::plan::{Action, Plan, Planner};
+use super::plan::{Action, Plan, Planner, RowAction};
 use super::transaction::Snapshot;
 use crate::catalog::Catalog;
 use crate::error::{Code, Error, Result};
@@ -38,7 +38,7 @@ impl Relation {
         settings: &Settings,
     ) -> Result<Outcome> {
         let plan = self.plan(statement, parameter_oids)?;
-        let Action::Query(query, format) = &plan.action else {
+        let Action::Rows(RowAction::Query(query, format)) = &plan.action else {
             return Err(Error::new(Code::WRONG_OBJECT_TYPE, "a view can only be read"));
         };
         let zone = settings.time_zone.as_deref().map_or(Ok(None), time_zone)?;

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use imbl::OrdMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 
 use super::locks::{Grant, Lock, Locks, Owner};
@@ -20,7 +20,7 @@ use crate::catalog::{Id, TableDefinition};
 use crate::error::{Code, Error, Result};
 use crate::event::{self, BlockBuilder, Change, Header, Op, Row};
 use crate::state::{Command, Commit, Counter, Part};
-use crate::table::{Key, footprint};
+use crate::table::{Key, Tables, footprint};
 
 /// How much a transaction writes between two looks at the memory limit.
 const MEMORY_CHECK_BYTES: u64 = 256 << 10;
@@ -36,13 +36,16 @@ pub struct Term {
     counters: Mutex<HashMap<(Id, usize), i64>>,
     /// What open transactions will add to the tables' memory.
     reserved: AtomicI64,
+    /// Counts the transactions that changed a row's key, as each ends.
+    key_changes: AtomicU64,
 }
 
 impl Term {
     pub fn new(number: u64) -> Term {
         // Events show a transaction's number, so it starts above those of earlier terms.
         let next_owner = AtomicU64::new(event::now() as u64);
-        Term { number, locks: Locks::default(), next_owner, counters: Mutex::default(), reserved: AtomicI64::new(0) }
+        let (locks, counters, reserved, key_changes) = Default::default();
+        Term { number, locks, next_owner, counters, reserved, key_changes }
     }
 }
 
@@ -88,12 +91,35 @@ impl Write {
     }
 }
 
+#[derive(Default)]
 struct Touched {
     definition: Arc<TableDefinition>,
     /// Each key that was written, with the number of the write.
     index: BTreeSet<(Key, usize)>,
     /// The numbers of the writes that emptied it.
     emptied: Vec<usize>,
+    inserted: u64,
+}
+
+impl Touched {
+    /// The last write to each key since the table was emptied, from the greatest key down.
+    fn last_writes(&self) -> impl Iterator<Item = &(Key, usize)> {
+        let before = |(key, _): &&(Key, usize)| self.index.range(..(key.clone(), 0)).next_back();
+        std::iter::successors(self.index.last(), before).filter(|(_, number)| self.emptied.last() < Some(number))
+    }
+
+    /// About how much of the committed rows' memory `TRUNCATE` and eviction will free.
+    fn freed(&self, tables: &Tables) -> u64 {
+        let id = self.definition.id;
+        match self.definition.max_rows {
+            _ if !self.emptied.is_empty() => tables.bytes_of(id),
+            Some(max_rows) => {
+                let rows = tables.by_key(id).map_or(0, OrdMap::len) as u64;
+                tables.bytes_of(id).checked_div(rows).unwrap_or(0) * (rows + self.inserted).saturating_sub(max_rows)
+            }
+            None => 0,
+        }
+    }
 }
 
 /// Rows as one statement sees them.
@@ -134,6 +160,15 @@ pub struct Transaction {
     indexed: usize,
     counters: BTreeMap<(Id, usize), i64>,
     memory: Memory,
+    changes_keys: bool,
+    /// Whether the statement has locked a row that was no longer as it had seen it.
+    was_overtaken: bool,
+}
+
+/// Where a statement began.
+pub struct Attempt {
+    writes: usize,
+    key_changes: u64,
 }
 
 #[derive(Default)]
@@ -150,7 +185,18 @@ struct Memory {
 impl Transaction {
     pub fn new(engine: Arc<Engine>) -> Transaction {
         let (term, locks, tables, writes, counters, memory) = Default::default();
-        Transaction { engine, term, locks, tables, writes, indexed: 0, counters, memory }
+        Transaction {
+            engine,
+            term,
+            locks,
+            tables,
+            writes,
+            indexed: 0,
+            counters,
+            memory,
+            changes_keys: false,
+            was_overtaken: false,
+        }
     }
 
     pub fn savepoint(&self) -> Savepoint {
@@ -183,7 +229,7 @@ impl Transaction {
     pub async fn lock_table(&mut self, table: &Arc<TableDefinition>, exclusive: bool) -> Result<bool> {
         let lock = self.term()?.0.locks.name(table.id, exclusive);
         let is_new = self.acquire(lock).await?;
-        let untouched = || Touched { definition: table.clone(), index: BTreeSet::new(), emptied: Vec::new() };
+        let untouched = || Touched { definition: table.clone(), ..Touched::default() };
         self.tables.entry(table.id).or_insert_with(untouched).definition.clone_from(table);
         Ok(is_new)
     }
@@ -197,6 +243,28 @@ impl Transaction {
             return Ok(self.committed(table).and_then(|tables| tables.by_key(table)?.get(key).cloned()));
         }
         Ok(self.get(table, key))
+    }
+
+    /// As [`Transaction::lock_row`], for a row that the statement has found.
+    pub async fn lock_seen(&mut self, table: Id, key: &Key, seen: &Row) -> Result<Option<Row>> {
+        let row = self.lock_row(table, key).await?;
+        self.was_overtaken |= row.as_ref() != Some(seen);
+        Ok(row)
+    }
+
+    pub fn attempt(&self) -> Attempt {
+        let key_changes = self.term.as_ref().map_or(0, |(term, _)| term.key_changes.load(Relaxed));
+        Attempt { writes: self.writes.len(), key_changes }
+    }
+
+    /// A row that a statement waited for may have moved to another key. Then the statement's writes
+    /// are undone, its locks are kept, and it has to run again to find the row.
+    pub fn must_repeat(&mut self, attempt: Attempt) -> bool {
+        let must = std::mem::take(&mut self.was_overtaken) && self.attempt().key_changes != attempt.key_changes;
+        if must {
+            self.rollback_to(Savepoint { writes: attempt.writes, locks: self.locks.len() });
+        }
+        must
     }
 
     async fn acquire(&mut self, lock: Lock) -> Result<bool> {
@@ -215,7 +283,7 @@ impl Transaction {
     }
 
     /// The committed rows, unless this transaction has emptied the table.
-    fn committed(&self, table: Id) -> Option<parking_lot::RwLockReadGuard<'_, crate::table::Tables>> {
+    fn committed(&self, table: Id) -> Option<RwLockReadGuard<'_, Tables>> {
         let is_emptied = self.tables.get(&table).is_some_and(|touched| !touched.emptied.is_empty());
         (!is_emptied).then(|| self.engine.cluster.state().tables())
     }
@@ -258,13 +326,10 @@ impl Transaction {
             };
             return Snapshot::of(keys.into_iter().map(row_at).map(|(row, key)| (key, row)).collect());
         }
-        let mut own: Vec<(Key, Option<Row>)> = Vec::new();
-        if let Some(touched) = self.tables.get(&table) {
-            for (key, number) in touched.index.iter().filter(|(_, number)| touched.emptied.last() < Some(number)) {
-                own.pop_if(|(earlier, _)| earlier == key);
-                own.push((key.clone(), self.writes[*number].row_at(key)));
-            }
-        }
+        let last_writes = self.tables.get(&table).into_iter().flat_map(Touched::last_writes);
+        let mut own: Vec<_> =
+            last_writes.map(|(key, number)| (key.clone(), self.writes[*number].row_at(key))).collect();
+        own.reverse();
         Snapshot { committed, own }
     }
 
@@ -282,8 +347,10 @@ impl Transaction {
     pub fn write(&mut self, write: Write) -> Result<()> {
         let [before, after] = write.footprints();
         (self.memory.replaced, self.memory.added) = (self.memory.replaced + before, self.memory.added + after);
-        if let (Op::Truncate, Some(touched)) = (write.op(), self.tables.get_mut(&write.table)) {
-            touched.emptied.push(self.writes.len());
+        self.changes_keys |= write.vacated.is_some();
+        if let Some(touched) = self.tables.get_mut(&write.table) {
+            touched.emptied.extend((write.op() == Op::Truncate).then_some(self.writes.len()));
+            touched.inserted += u64::from(write.op() == Op::Insert);
         }
         self.writes.push(write);
         if self.memory.added > self.memory.checked + MEMORY_CHECK_BYTES { self.reserve(0) } else { Ok(()) }
@@ -298,11 +365,7 @@ impl Transaction {
             return Err(out_of_memory("the transaction", limit));
         }
         let tables = self.engine.cluster.state().tables();
-        for (&id, touched) in &self.tables {
-            let rows = tables.by_key(id).map_or(0, OrdMap::len) as u64;
-            let is_replaced = !touched.emptied.is_empty() || touched.definition.max_rows == Some(rows);
-            growth -= if is_replaced { tables.bytes_of(id) as i64 } else { 0 };
-        }
+        growth -= self.tables.values().map(|touched| touched.freed(&tables)).sum::<u64>() as i64;
         let change = growth.max(0) - std::mem::replace(&mut self.memory.reserved, growth.max(0));
         let reserved = term.reserved.fetch_add(change, Relaxed) + change;
         match growth > 0 && tables.bytes() + reserved as u64 > limit {
@@ -317,6 +380,7 @@ impl Transaction {
             (self.memory.replaced, self.memory.added) = (self.memory.replaced - before, self.memory.added - after);
             if let Some(touched) = self.tables.get_mut(&write.table) {
                 touched.emptied.pop_if(|emptied| *emptied == number);
+                touched.inserted -= u64::from(write.op() == Op::Insert);
                 if number < self.indexed {
                     write.keys().for_each(|key| _ = touched.index.remove(&(key.clone(), number)));
                 }
@@ -413,6 +477,9 @@ impl Transaction {
 
 impl Drop for Transaction {
     fn drop(&mut self) {
+        if let Some((term, _)) = self.term.as_ref().filter(|_| self.changes_keys) {
+            term.key_changes.fetch_add(1, Relaxed);
+        }
         self.release(0);
     }
 }

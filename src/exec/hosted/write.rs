@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::pace;
 use super::plan::{Planner, range};
 use super::query::{Output, Query, Search, cells, matches};
 use super::transaction::{Transaction, Write};
+use super::{out_of_memory, pace};
 use crate::catalog::TableDefinition;
 use crate::error::{Code, Error, Result};
 use crate::event::{Cell, Row, RowBuilder};
@@ -15,7 +15,7 @@ use crate::sql::hosted::{
     Target, Type,
 };
 use crate::sql::parse_expression;
-use crate::table::{Environment, Key, Node, PLACE_COUNTER, Range, Value, check_size, excerpt, no_column};
+use crate::table::{Environment, Key, Node, PLACE_COUNTER, Range, Value, check_size, excerpt, footprint, no_column};
 
 /// Makes a table's rows, and holds them to its constraints.
 pub struct Maker {
@@ -350,8 +350,9 @@ pub struct Run<'a> {
     returning: Option<&'a Output>,
     /// The number of its first write.
     first: usize,
-    pub builder: RowBuilder,
+    builder: RowBuilder,
     returned: Vec<Row>,
+    returned_bytes: u64,
 }
 
 impl<'a> Run<'a> {
@@ -361,12 +362,28 @@ impl<'a> Run<'a> {
         returning: Option<&'a Output>,
     ) -> Run<'a> {
         let first = transaction.savepoint().writes;
-        Run { transaction, environment, returning, first, builder: RowBuilder::default(), returned: Vec::new() }
+        Run {
+            transaction,
+            environment,
+            returning,
+            first,
+            builder: RowBuilder::default(),
+            returned: Vec::new(),
+            returned_bytes: 0,
+        }
     }
 
     fn write(&mut self, write: Write) -> Result<()> {
         if let (Some(output), Some(row)) = (self.returning, write.after.as_ref().or(write.before.as_ref())) {
-            self.returned.push(output.row(&cells(row), self.environment, &mut self.builder)?);
+            let (row, limit) = (
+                output.row(&cells(row), self.environment, &mut self.builder)?,
+                self.transaction.engine.max_table_bytes,
+            );
+            self.returned_bytes += footprint(&write.key, &row);
+            if self.returned_bytes > limit {
+                return Err(out_of_memory("the result", limit));
+            }
+            self.returned.push(row);
         }
         self.transaction.write(write)
     }
@@ -465,7 +482,7 @@ impl Change {
                 continue;
             }
             // Another transaction may have got there first, and then its row decides.
-            let Some(row) = run.transaction.lock_row(table.id, key).await? else { continue };
+            let Some(row) = run.transaction.lock_seen(table.id, key, seen).await? else { continue };
             if row != *seen && (run.wrote(table, key) || !matches(condition, &cells(&row), environment)?) {
                 continue;
             }

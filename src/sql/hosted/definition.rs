@@ -4,7 +4,7 @@ use sqlparser::tokenizer::Token;
 
 use super::ast::*;
 use super::expression::parse_default;
-use super::{Type, is_next, names, parse_expr, placement, refuse, separated, skip_group, unsupported};
+use super::{Type, names, parse_expr, placement, refuse, separated, skip_group, unsupported};
 use crate::error::{Code, Error, Result};
 use crate::sql::Reader;
 
@@ -163,10 +163,7 @@ fn column(reader: &mut Reader, if_not_exists: bool) -> Result<Vec<TableChange>> 
     ];
     let identifier = names::column(reader)?;
     let serial = SERIALS.iter().find(|(word, _)| reader.word(word));
-    let type_name = serial.map_or_else(|| names::type_name(reader), |(_, ty)| Ok((*ty).into()))?;
-    if type_name.base == Type::Interval || is_next(reader, Token::LBracket) || reader.peek_word("ARRAY") {
-        return Err(unsupported(reader, "a column of intervals or arrays").with_hint("Use text or jsonb."));
-    }
+    let (type_name, length) = serial.map_or_else(|| names::column_type(reader), |(_, ty)| Ok(((*ty).into(), None)))?;
     let mut sequence = serial.map(|_| Sequence { always: false, start: 1, increment: 1 });
     let (mut changes, mut default, mut not_null) = (Vec::new(), None, false);
     loop {
@@ -183,6 +180,8 @@ fn column(reader: &mut Reader, if_not_exists: bool) -> Result<Vec<TableChange>> 
             break;
         }
     }
+    let limit = length.map(|length| format!("length({}) <= {length}", names::quote(&identifier.name)));
+    changes.extend(limit.map(|sql| TableChange::AddCheck { name: None, sql }));
     let not_null = not_null || sequence.is_some();
     let column = ColumnDefinition { name: identifier.name, type_name, not_null, default, sequence };
     changes.insert(0, TableChange::AddColumn { column, if_not_exists });

@@ -303,7 +303,11 @@ impl Climber<'_, '_> {
             let cast = self.reader.expect_word("AS").and_then(|()| self.cast(operand))?;
             return self.reader.symbol(Token::RParen).map(|()| cast);
         }
-        if let Some(name) = NILADIC.iter().find(|name| self.reader.word(name)) {
+        // GemFire XD also has `CURRENT TIMESTAMP` and its like, in two words.
+        let mut takes = |name: &str| {
+            self.reader.word(name) || name.split_once('_').is_some_and(|(a, b)| self.reader.words(&[a, b]))
+        };
+        if let Some(name) = NILADIC.iter().find(|name| takes(name)) {
             _ = self.reader.consume_tokens(&[Token::LParen, Token::RParen]);
             return Ok(call(name, Vec::new()));
         }

@@ -29,8 +29,8 @@ const UNSUPPORTED: &[&str] = &[
 /// Reads one statement, up to its end.
 pub fn parse(reader: &mut Reader) -> Result<Statement> {
     const STARTS: &[&str] = &[
-        "SELECT", "INSERT", "UPDATE", "DELETE", "PUT", "COPY", "TABLE", "TRUNCATE", "CREATE", "ALTER", "DROP",
-        "VACUUM", "ANALYZE",
+        "SELECT", "INSERT", "UPDATE", "DELETE", "PUT", "COPY", "TRUNCATE", "CREATE", "ALTER", "DROP", "VACUUM",
+        "ANALYZE",
     ];
     let Some(start) = STARTS.iter().find(|word| reader.word(word)) else {
         refuse(reader, UNSUPPORTED)?;
@@ -38,7 +38,7 @@ pub fn parse(reader: &mut Reader) -> Result<Statement> {
     };
     Ok(match *start {
         "SELECT" => Statement::Select(rows::select(reader)?),
-        "TABLE" => Statement::Select(rows::select_all(names::table(reader)?, Vec::new())),
+
         "INSERT" | "PUT" => Statement::Insert(rows::insert(reader, *start == "PUT")?),
         "UPDATE" => Statement::Update(rows::update(reader)?),
         "DELETE" => Statement::Delete(rows::delete(reader)?),

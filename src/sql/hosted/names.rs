@@ -185,15 +185,10 @@ const SPELLINGS: &[(&[&str], Type)] = &[
     (&["DOUBLE", "PRECISION"], Type::Float8),
     (&["DOUBLE"], Type::Float8),
     (&["FLOAT"], Type::Float8),
-    (&["CHARACTER", "LARGE", "OBJECT"], Type::Text),
     (&["CHARACTER", "VARYING"], Type::Varchar),
     (&["CHAR", "VARYING"], Type::Varchar),
     (&["CHARACTER"], Type::Char),
     (&["CHAR"], Type::Char),
-    (&["LONG", "VARCHAR"], Type::Text),
-    (&["CLOB"], Type::Text),
-    (&["BINARY", "LARGE", "OBJECT"], Type::Bytea),
-    (&["BLOB"], Type::Bytea),
 ];
 
 /// Reads a type, if the next word names one.
@@ -206,11 +201,6 @@ pub fn known_type(reader: &mut Reader) -> Result<Option<TypeName>> {
             None => return Ok(None),
         },
     };
-    if matches!(base, Type::Text | Type::Bytea) && is_next(reader, Token::LParen) {
-        return Err(
-            unsupported(reader, "a size for a large object").with_hint("Leave the size out, or use VARCHAR(n).")
-        );
-    }
     let signed = |reader: &mut Reader| {
         let sign = if reader.consume_token(&Token::Minus) { -1 } else { 1 };
         Ok(sign * i64::from(reader.number()?))
@@ -222,12 +212,6 @@ pub fn known_type(reader: &mut Reader) -> Result<Option<TypeName>> {
             (true, _) => base = Type::Timestamptz,
             (false, _) => {}
         }
-    }
-    if reader.words(&["FOR", "BIT", "DATA"]) {
-        if sizes.is_empty() && base == Type::Text {
-            return Ok(Some(Type::Bytea.into()));
-        }
-        return Err(unsupported(reader, "a binary string of limited size").with_hint("Use BLOB."));
     }
     let sized = |size: i64, scale: i64| TypeName { base, size: Some(size as u32), scale: scale as i16 };
     Ok(Some(match (base, &sizes[..]) {
@@ -241,6 +225,35 @@ pub fn known_type(reader: &mut Reader) -> Result<Option<TypeName>> {
         (Type::Time | Type::Timestamp | Type::Timestamptz, &[digits @ (0..)]) => sized(digits.min(6), 0),
         _ => return Err(Error::new(Code::INVALID_PARAMETER, format!("invalid size for type {base}")).at(position)),
     }))
+}
+
+/// The type of a column, in GemFire XD's spellings too. Where PostgreSQL's type has no size for one
+/// that is given, that comes back beside it.
+pub fn column_type(reader: &mut Reader) -> Result<(TypeName, Option<u64>)> {
+    const LARGE_OBJECTS: [(&[&str], Type); 5] = [
+        (&["CLOB"], Type::Text),
+        (&["CHARACTER", "LARGE", "OBJECT"], Type::Text),
+        (&["LONG", "VARCHAR"], Type::Text),
+        (&["BLOB"], Type::Bytea),
+        (&["BINARY", "LARGE", "OBJECT"], Type::Bytea),
+    ];
+    let large = LARGE_OBJECTS.iter().find(|(words, _)| reader.words(words));
+    let ty = large.map_or_else(|| type_name(reader), |(_, ty)| Ok((*ty).into()))?;
+    let mut length = None;
+    if large.is_some() && reader.consume_token(&Token::LParen) {
+        let count = u64::from(reader.number()?);
+        length = Some(
+            count << [("K", 10), ("M", 20), ("G", 30)].iter().find(|unit| reader.word(unit.0)).map_or(0, |unit| unit.1),
+        );
+        reader.symbol(Token::RParen)?;
+    }
+    if ty.base == Type::Interval || is_next(reader, Token::LBracket) || reader.peek_word("ARRAY") {
+        return Err(unsupported(reader, "a column of intervals or arrays").with_hint("Use text or jsonb."));
+    }
+    Ok(match ty.base.is_string() && reader.words(&["FOR", "BIT", "DATA"]) {
+        true => (Type::Bytea.into(), ty.size.map(u64::from).or(length)),
+        false => (ty, length),
+    })
 }
 
 pub fn type_name(reader: &mut Reader) -> Result<TypeName> {

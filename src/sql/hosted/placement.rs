@@ -61,7 +61,7 @@ pub fn clauses(reader: &mut Reader, create: &mut CreateTable) -> Result<()> {
             eviction(reader, create)?;
         } else if let Some((words, rest)) = WITHOUT_EFFECT.iter().find(|(words, _)| reader.words(words)) {
             rest(reader)?;
-            create.ignored.push(words.join(" "));
+            create.ignored.push(words.join(" ").replace("WITH", "WITH (...)"));
         } else if let Some((clause, hint)) = REFUSED.iter().find(|(word, _)| reader.peek_word(word)) {
             return Err(unsupported(reader, clause).with_hint(*hint));
         } else {
