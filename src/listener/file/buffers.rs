@@ -28,6 +28,8 @@ pub struct Buffers {
     outputs: Vec<Output>,
     /// The ends of files, which come before whatever `outputs` hold.
     ended: Vec<Piece>,
+    /// The buffers of the last commit, to be filled again.
+    spare: HashMap<Stream, Vec<u8>>,
     record: Vec<u8>,
     bytes: usize,
 }
@@ -49,14 +51,12 @@ struct Output {
     buffer: Vec<u8>,
     /// The first and the last in the buffer.
     sequences: Option<(u64, u64)>,
-    /// How much the last commit took, which spares the buffer its growing.
-    expected_bytes: usize,
 }
 
 impl Buffers {
     pub fn new(template: Template, format: Format, rotation: Rotation) -> Buffers {
-        let (ahead, routes, positions, outputs, ended, record) = Default::default();
-        Buffers { template, format, rotation, ahead, routes, positions, outputs, ended, record, bytes: 0 }
+        let (ahead, routes, positions, outputs, ended, spare, record) = Default::default();
+        Buffers { template, format, rotation, ahead, routes, positions, outputs, ended, spare, record, bytes: 0 }
     }
 
     /// Forgets all that waits, and starts every file anew.
@@ -97,7 +97,7 @@ impl Buffers {
         }
         let output = &mut self.outputs[destination.output];
         if output.sequences.is_none() {
-            output.buffer.reserve(output.expected_bytes);
+            output.buffer = self.spare.remove(&output.stream).unwrap_or_default();
         }
         let added = match &mut self.format {
             Format::Text(encoder) => {
@@ -135,26 +135,26 @@ impl Buffers {
             let is_due = output.opened.zip(self.rotation.delay).is_some_and(|(opened, delay)| now - opened >= delay);
             if is_due || output.sequences.is_some() {
                 self.ended.push(output.take(is_due));
-            } else {
-                output.expected_bytes = 0;
             }
+        }
+        if self.ended.is_empty() {
+            self.spare.clear();
         }
         self.bytes = 0;
         std::mem::take(&mut self.ended)
+    }
+
+    /// Takes back the buffers that were well used.
+    pub fn recycle(&mut self, pieces: Vec<Piece>) {
+        let well_used = pieces.into_iter().filter(|piece| piece.bytes.len() >= piece.bytes.capacity() / 4);
+        self.spare = well_used.map(|piece| (piece.stream, piece.bytes)).collect();
+        self.spare.values_mut().for_each(Vec::clear);
     }
 }
 
 impl Output {
     fn new(stream: Stream) -> Output {
-        Output {
-            stream,
-            opened: None,
-            size: 0,
-            container: None,
-            buffer: Vec::new(),
-            sequences: None,
-            expected_bytes: 0,
-        }
+        Output { stream, opened: None, size: 0, container: None, buffer: Vec::new(), sequences: None }
     }
 
     fn take(&mut self, ends_file: bool) -> Piece {
@@ -168,7 +168,6 @@ impl Output {
         }
         let (first_sequence, last_sequence) = self.sequences.take().unwrap_or_default();
         let bytes = std::mem::take(&mut self.buffer);
-        self.expected_bytes = bytes.len();
         Piece { stream: self.stream.clone(), first_sequence, last_sequence, header, bytes, ends_file }
     }
 }

@@ -82,7 +82,7 @@ impl Disk {
         record.parts.iter().try_for_each(|part| finish(part))?;
         let (through, ahead) = (record.through_after_appends, record.ahead);
         let mut disk = Disk { private_dir, _lock: lock, rotates, through, ahead, parts: HashMap::new() };
-        disk.commit(Vec::new(), through)?;
+        disk.commit(&mut [], through)?;
         Ok(disk)
     }
 
@@ -95,19 +95,19 @@ impl Disk {
     }
 
     /// Makes the pieces, which hold the events up to `through`, durable. After an error, open anew.
-    pub fn commit(&mut self, pieces: Vec<Piece>, through: u64) -> Result<()> {
+    pub fn commit(&mut self, pieces: &mut [Piece], through: u64) -> Result<()> {
         let (mut appends, mut contents, mut finished) = (Vec::new(), Vec::new(), BTreeSet::new());
-        for Piece { stream, first_sequence, last_sequence, header, mut bytes, ends_file } in pieces {
+        for Piece { stream, first_sequence, last_sequence, header, bytes, ends_file } in pieces {
             if !bytes.is_empty() {
                 let append = match self.rotates {
-                    true => self.plan_for_part(&stream, first_sequence, &header, &mut bytes, &mut finished)?,
-                    false => Append::of_lines(&stream.path, &mut bytes)?,
+                    true => self.plan_for_part(stream, *first_sequence, header, bytes, &mut finished)?,
+                    false => Append::of_lines(&stream.path, bytes)?,
                 };
-                appends.push((append, stream.clone(), last_sequence));
+                appends.push((append, stream.clone(), *last_sequence));
                 contents.push(bytes);
             }
-            if ends_file {
-                finished.extend(self.parts.remove(&stream).map(|part| part.path));
+            if *ends_file {
+                finished.extend(self.parts.remove(stream).map(|part| part.path));
             }
         }
         self.ahead.retain(|_, last| *last > self.through);
@@ -126,7 +126,7 @@ impl Disk {
             &[&FORMAT.header()[..], &RecordHeader::of(&payload).encode(), &payload].concat(),
         )?;
         for ((append, ..), bytes) in record.appends.iter().zip(contents) {
-            append.write(&bytes)?;
+            append.write(bytes)?;
         }
         // Needs no sync: were it undone, the next start would find every append whole.
         fs::rename(&pending, self.private_dir.join("position")).map_err(|cause| Error::io(&pending, cause))?;
@@ -229,8 +229,8 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let (directory, own) = (directory.path(), directory.path().join("own"));
         let mut disk = Disk::open(own.clone(), false).unwrap();
-        disk.commit(vec![piece(directory, "b", 1, false)], 1).unwrap();
-        disk.commit(vec![piece(directory, "a", 3, false), piece(directory, "b", 2, false)], 3).unwrap();
+        disk.commit(&mut [piece(directory, "b", 1, false)], 1).unwrap();
+        disk.commit(&mut [piece(directory, "a", 3, false), piece(directory, "b", 2, false)], 3).unwrap();
         tear(directory, disk, 16_384);
         for _ in 0..2 {
             let disk = Disk::open(own.clone(), false).unwrap();
@@ -244,9 +244,9 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let (directory, own) = (directory.path(), directory.path().join("own"));
         let mut disk = Disk::open(own.clone(), true).unwrap();
-        disk.commit(vec![piece(directory, "a.jsonl", 1, false)], 1).unwrap();
+        disk.commit(&mut [piece(directory, "a.jsonl", 1, false)], 1).unwrap();
         let first = lengths(directory).1;
-        disk.commit(vec![piece(directory, "a.jsonl", 2, true), piece(directory, "a.jsonl", 3, false)], 3).unwrap();
+        disk.commit(&mut [piece(directory, "a.jsonl", 2, true), piece(directory, "a.jsonl", 3, false)], 3).unwrap();
         fs::rename(finished_name(&first), &first).unwrap();
         tear(directory, disk, 4096);
         let disk = Disk::open(own, true).unwrap();

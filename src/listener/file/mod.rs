@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use buffers::{Buffers, Rotation};
-use disk::Disk;
+use disk::{Disk, Piece};
 use names::Template;
 use rustix::fs::Access;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -69,12 +69,15 @@ pub fn redact(init_params: &str) -> String {
     KEYS.redact(init_params)
 }
 
+/// What a commit hands back.
+type Committed = (Disk, Vec<Piece>);
+
 struct FileWriter {
     private_dir: PathBuf,
     buffers: Buffers,
     /// Lent to `running` for as long as that lasts, and gone after a failure.
     disk: Option<Disk>,
-    running: Option<JoinHandle<Result<Disk>>>,
+    running: Option<JoinHandle<Result<Committed>>>,
     /// When the last commit began.
     started: Instant,
     /// The last sequence that is encoded, and the last that is on disk.
@@ -88,18 +91,20 @@ impl FileWriter {
         if let Some(running) = &mut self.running {
             let outcome = running.await;
             self.running = None;
-            let disk = outcome.unwrap_or_else(|cause| Err(Error::new(Code::INTERNAL, cause.to_string())));
-            self.safe = self.disk.insert(disk.map_err(Failure::Unavailable)?).through();
+            let outcome = outcome.unwrap_or_else(|cause| Err(Error::new(Code::INTERNAL, cause.to_string())));
+            let (disk, pieces) = outcome.map_err(Failure::Unavailable)?;
+            self.safe = self.disk.insert(disk).through();
+            self.buffers.recycle(pieces);
         }
         Ok(())
     }
 
     async fn start_commit(&mut self) -> Result<(), Failure> {
         self.settle().await?;
-        let (pieces, through) = (self.buffers.take(), self.taken);
+        let (mut pieces, through) = (self.buffers.take(), self.taken);
         if !pieces.is_empty() || through > self.safe {
             let mut disk = self.disk.take().expect("a failed listener is only closed");
-            self.running = Some(spawn_blocking(move || disk.commit(pieces, through).map(|()| disk)));
+            self.running = Some(spawn_blocking(move || disk.commit(&mut pieces, through).map(|()| (disk, pieces))));
             self.started = Instant::now();
         }
         Ok(())
@@ -120,8 +125,10 @@ impl Listener for FileWriter {
     async fn init(&mut self) -> Result<Resume, Failure> {
         let (template, private_dir) = (self.buffers.template().clone(), self.private_dir.clone());
         let rotates = self.buffers.rotates();
-        self.running =
-            Some(spawn_blocking(move || check_target(&template).and_then(|()| Disk::open(private_dir, rotates))));
+        self.running = Some(spawn_blocking(move || {
+            check_target(&template)?;
+            Ok((Disk::open(private_dir, rotates)?, Vec::new()))
+        }));
         self.settle().await?;
         self.buffers.reset(self.disk.iter().flat_map(|disk| disk.ahead().clone()).collect());
         self.taken = self.safe;
