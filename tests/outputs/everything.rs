@@ -40,10 +40,12 @@ async fn one_source_feeds_kafka_files_a_webhook_and_a_program_through_a_broker_r
         format!("url=kafka://{}/*,format=avro,registry={},kafka.message.timeout.ms=2000", broker.address, registry.url);
     client.run("OPTIONS ROTATE SIZE 50K").await;
     listen(&client, "l", "KafkaPublisher", &kafka, "").await;
+    let once = format!("url=kafka://{}/once,exactlyOnce=true,kafka.compression.type=lz4", broker.address);
+    listen(&client, "once", "KafkaPublisher", &once, "").await;
     listen(&client, "files", "FileWriter", "path=out/*.jsonl", "").await;
     listen(&client, "hook", "Webhook", &format!("url={}", receiver.url), "").await;
     listen(&client, "audit", "audit.py", "path=audit.log", "").await;
-    let listeners = ["l", "files", "hook", "audit"];
+    let listeners = ["l", "once", "files", "hook", "audit"];
     capture(&client, &postgres, &listeners).await;
 
     source.run(&format!("INSERT INTO stock SELECT generate_series(1, {KEYS}), 0")).await;
@@ -66,6 +68,8 @@ async fn one_source_feeds_kafka_files_a_webhook_and_a_program_through_a_broker_r
 
     let messages = registry.messages(&broker, "public.stock").await;
     assert_complete_and_ordered(changes(messages.iter().map(|message| &message["value"])));
+    let messages = broker.messages("once").await;
+    assert_eq!(assert_complete_and_ordered(changes(messages.iter().map(|message| &message["value"]))), 0);
     let rotated = files(&server.path("out"), "");
     assert!(rotated.len() > 5);
     assert_eq!(assert_complete_and_ordered(changes(&read_lines(&rotated))), 0);

@@ -1,7 +1,7 @@
 use std::fs;
 use std::process::Command;
 
-use super::{files, flush, ids, insert, listen, parse_lines, read_lines, serve};
+use super::{files, flush, ids, insert, listen, parse_lines, read_lines, serve, trouble};
 use crate::support::{Server, eventually, eventually_eq};
 
 #[tokio::test]
@@ -74,6 +74,19 @@ async fn a_file_may_have_had_content_and_may_be_moved_emptied_or_deleted() {
         assert_eq!(ids(&read_lines(std::slice::from_ref(&path))), expected);
     }
     assert_eq!(ids(&read_lines(&[moved])), [100, 0, 200, 1]);
+}
+
+#[tokio::test]
+async fn a_write_that_fails_half_way_through_a_commit_repeats_nothing() {
+    let (server, client) = serve(Server::stopped(), "FileWriter", "path=out/*", "").await;
+    std::os::unix::fs::symlink("../missing/u", server.path("out/public.u")).unwrap();
+    client.run("CREATE TABLE u (id int PRIMARY KEY) ASYNCEVENTLISTENER (l)").await;
+    client.run("INSERT INTO t VALUES (1); INSERT INTO u VALUES (2); INSERT INTO t VALUES (3)").await;
+    trouble(&client, "retrying", "public.u").await;
+    fs::create_dir(server.path("missing")).unwrap();
+    insert(&client, [4]).await;
+    flush(&client, "l").await;
+    assert_eq!(ids(&read_lines(&files(&server.path("out"), ""))), [1, 3, 4, 2]);
 }
 
 #[tokio::test]
