@@ -116,6 +116,10 @@ pub struct Relation {
     pub former_names: Vec<TableName>,
     /// In the order of their numbers, with those that were dropped.
     pub attributes: Vec<Attribute>,
+    /// Of any column that it has had.
+    pub highest_number: i16,
+    /// Names that changes were sent under and that no survey saw. A target may have such columns.
+    pub stray_names: BTreeSet<String>,
     /// The numbers of the key's attributes.
     pub key: Vec<i16>,
     pub full_identity: bool,
@@ -137,6 +141,8 @@ pub struct Relation {
 pub struct Attribute {
     pub number: i16,
     pub column: Column,
+    /// Former names that targets are not told of, since they could mean another column there.
+    pub abandoned_names: BTreeSet<String>,
     /// The type and modifier as declared, with domains unresolved.
     pub declared: (u32, i32),
     /// The transaction that last wrote its catalog row.
@@ -158,8 +164,12 @@ impl Attribute {
         !self.dropped && !self.is_withheld()
     }
 
+    pub fn abandon_names(&mut self, misleads: impl Fn(&String) -> bool) {
+        self.abandoned_names.extend(self.column.former_names.extract_if(.., |former| misleads(former)));
+    }
+
     pub fn was_ever_called(&self, name: &str) -> bool {
-        self.column.name == name || self.column.former_names.iter().any(|former| former == name)
+        self.column.former_names.iter().chain(&self.abandoned_names).chain([&self.column.name]).any(|had| had == name)
     }
 }
 

@@ -8,16 +8,19 @@ const HEAP: &str = "
     INSERT INTO heap SELECT g, repeat('z', 1000) FROM generate_series(1, 40000) g; ANALYZE heap";
 
 /// Starts a copy that stays under way, since `heap` at the target is locked by the client that is returned.
-async fn stalled_copy(rig: &Rig, listeners: &str) -> Client {
+async fn stalled_copy(rig: &mut Rig, listeners: &str) -> (Client, Postgres) {
+    // On the source's own server, the listener's waiting transaction would hold up snapshots.
+    let elsewhere = Postgres::start().await;
+    rig.target = elsewhere.client("postgres").await;
     rig.app.run(HEAP).await;
     rig.target.run("CREATE TABLE heap (id int PRIMARY KEY, pad text)").await;
-    let blocker = rig.postgres.client("copy").await;
+    let blocker = elsewhere.client("postgres").await;
     blocker.run("BEGIN; LOCK heap IN SHARE MODE").await;
-    rig.add_mirror("MANUALSTART false").await;
+    add_mirror(&rig.admin, &elsewhere.url("postgres"), "MANUALSTART false").await;
     rig.admin.run(&rig.create_source("INCLUDE '*'", listeners)).await;
     let progress = "SELECT state, estimated_rows FROM sys.source_tables WHERE percent > 20 AND percent < 100";
     rig.admin.wait_for_rows(progress, &["copying|40000"]).await;
-    blocker
+    (blocker, elsewhere)
 }
 
 #[tokio::test]
@@ -27,7 +30,7 @@ async fn an_interrupted_copy_redoes_only_unfinished_tables_and_leaves_no_deleted
     rig.app
         .run("CREATE TABLE early (n int); ALTER TABLE early REPLICA IDENTITY FULL; INSERT INTO early VALUES (1), (1)")
         .await;
-    let blocker = stalled_copy(&rig, "mirror").await;
+    let (blocker, _target) = stalled_copy(&mut rig, "mirror").await;
     rig.write("DELETE FROM heap WHERE id % 1000 = 1 \n UPDATE heap SET pad = 'new' WHERE id % 1000 = 2").await;
     rig.write_unseen("DELETE FROM heap WHERE id = 3 \n INSERT INTO early VALUES (2)").await;
     blocker.run("COMMIT").await;
@@ -38,12 +41,11 @@ async fn an_interrupted_copy_redoes_only_unfinished_tables_and_leaves_no_deleted
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_stalled_copy_holds_up_neither_another_listener_nor_the_applications_ddl() {
-    let rig = Rig::start().await;
+    let mut rig = Rig::start().await;
     rig.add_log("").await;
-    let blocker = stalled_copy(&rig, "mirror, log").await;
+    let (blocker, _target) = stalled_copy(&mut rig, "mirror, log").await;
     assert_eq!(rig.events().await.len(), 40000);
-    let copying = "SELECT count(*) FROM pg_locks WHERE relation = 'heap'::regclass AND database = (SELECT oid FROM pg_database WHERE datname = 'shop')";
-    rig.app.wait_for_rows(copying, &["1"]).await;
+    eventually("a copy of its own", async || rig.server.log().matches("copying public.heap,").count() == 2).await;
     rig.write("ALTER TABLE heap ADD n int DEFAULT 5 \n DELETE FROM heap WHERE id > 100").await;
     rig.server.wait_for_log("a copy gave way").await;
     blocker.run("COMMIT").await;

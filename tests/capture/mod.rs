@@ -143,7 +143,7 @@ fn create_source(url: &str, options: &str, listeners: &str) -> String {
 }
 
 async fn flush(admin: &Client, listener: &str) {
-    admin.run(&format!("CALL SYS.WAIT_FOR_SENDER_QUEUE_FLUSH('{listener}', true, 100)")).await;
+    admin.run(&format!("CALL SYS.WAIT_FOR_SENDER_QUEUE_FLUSH('{listener}', true, 60)")).await;
 }
 
 /// Compares every table of the source with its twin, as text, by the source's columns.

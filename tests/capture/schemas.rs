@@ -63,6 +63,11 @@ async fn rows_that_change_without_events_are_copied_again() {
         ALTER TABLE shed ADD other text DEFAULT 'o'
         ALTER TABLE shed RENAME zone TO t; ALTER TABLE shed RENAME other TO zone; ALTER TABLE shed RENAME t TO other
         ALTER TABLE shed RENAME n TO brief; UPDATE shed SET brief = 7 WHERE id = 1; ALTER TABLE shed RENAME brief TO m
+        ALTER TABLE shed ADD brief int
+        ALTER TABLE shed ADD m2 int8; UPDATE shed SET m2 = m + 1; ALTER TABLE shed DROP m; ALTER TABLE shed RENAME m2 TO m
+        ALTER TABLE shed ADD p int; UPDATE shed SET p = 1; ALTER TABLE shed RENAME p TO q; ALTER TABLE shed ADD p int
+        ALTER TABLE shed DROP p
+        ALTER TABLE shed ADD r int; UPDATE shed SET r = 1; ALTER TABLE shed DROP r; ALTER TABLE shed ADD r int
         ALTER TABLE shed ALTER id TYPE int USING id + 100
         UPDATE shed SET m = 0 WHERE id = 102";
     assert_followed(&setup, lines).await;

@@ -94,7 +94,7 @@ async fn clone_of(postgres: &mut Postgres) -> Postgres {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_new_primary_is_followed_unless_it_lacks_what_was_delivered() {
-    let (mut primary, rig) = (Postgres::start().await, Rig::start().await);
+    let (mut primary, mut rig) = tokio::join!(Postgres::start(), Rig::start());
     create_shop(&primary).await.run(TRAY).await;
     rig.add_mirror("MANUALSTART false").await;
     rig.admin.run(&create_source(&shop_url(&primary), "INCLUDE '*'", "mirror")).await;
@@ -110,7 +110,6 @@ async fn a_new_primary_is_followed_unless_it_lacks_what_was_delivered() {
         standby
     };
 
-    let mut rig = rig;
     rig.server.kill();
     let standby = clone_of(&mut primary).await;
     primary.crash();
@@ -134,6 +133,7 @@ async fn another_database_is_a_gap_even_if_its_wal_is_shorter() {
     let (mut rig, other) = tokio::join!(Rig::following(TRAY), Postgres::start());
     rig.target.run("SELECT pg_switch_wal()").await;
     rig.flush("mirror").await;
+    other.create_database("takes_the_oid").await;
     rig.app = create_shop(&other).await;
     rig.app.run("CREATE TABLE tray (id int PRIMARY KEY, pad text); INSERT INTO tray VALUES (7)").await;
     rig.admin.run(&format!("ALTER SOURCE shop (INITPARAMS 'url={}')", shop_url(&other))).await;
@@ -164,7 +164,7 @@ async fn a_full_store_pauses_reading_without_tripping_the_walsenders_timeout() {
     let outlasted = format!(
         "SELECT pid, flush_lsn < '{written}' FROM pg_stat_replication WHERE reply_time > '{paused}'::timestamptz + '6s'"
     );
-    rig.app.wait_for_rows(&outlasted, &[&format!("{walsender}|t")]).await;
+    rig.target.wait_for_rows(&outlasted, &[&format!("{walsender}|t")]).await;
     rig.admin.run("CALL SYS.START_ASYNC_EVENT_LISTENER('mirror')").await;
     rig.assert_mirrored().await;
 }

@@ -107,11 +107,11 @@ impl Job<'_> {
             let copied = copy_rows(self.run, connection, &table, snapshot, &mut pacer).await;
             copied.map_err(|error| error.context(format!("cannot copy {}", table.schema.table)))?;
             if pacer.listeners().is_empty() {
-                break;
+                return Ok(());
             }
             connection.query("ROLLBACK TO table_lock; RELEASE table_lock").await?;
         }
-        Ok(())
+        connection.query("COMMIT").await.map(drop)
     }
 
     /// A listener that lets go of a table, even for a moment, no longer holds its changes back.

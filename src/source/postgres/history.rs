@@ -4,7 +4,7 @@
 //! and columns by number, which is exact however much happened in between. Where old rows may now
 //! read differently, the table is owed a copy: a needless one is better than a silent difference.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::survey::Survey;
@@ -143,7 +143,7 @@ fn shape(name: &TableName, relation: &Relation) -> Schema {
 /// Carries a table's past into its present description.
 fn follow(earlier: &Relation, next: &mut Relation, source: &SourceDefinition, damage: &mut Damage) {
     (next.changed_at, next.owed) = (earlier.changed_at, earlier.owed);
-    next.former_names = earlier.former_names.clone();
+    (next.former_names, next.stray_names) = (earlier.former_names.clone(), earlier.stray_names.clone());
     damage.void(earlier.key != next.key, "its key changed");
     let was_withdrawn = earlier.membership != next.membership || earlier.insert_only != next.insert_only;
     let only_narrowed = next.insert_only && !earlier.insert_only;
@@ -164,19 +164,40 @@ fn follow(earlier: &Relation, next: &mut Relation, source: &SourceDefinition, da
     damage
         .vanish(next.partitioned && (is_rewritten || is_new_leaf_rewritten), "a partition was truncated or rewritten");
 
+    follow_columns(earlier, next, is_rewritten, source, damage);
+}
+
+fn follow_columns(
+    earlier: &Relation,
+    next: &mut Relation,
+    is_rewritten: bool,
+    source: &SourceDefinition,
+    damage: &mut Damage,
+) {
     let mut past: BTreeMap<i16, &Attribute> = earlier.attributes.iter().map(|it| (it.number, it)).collect();
+    let mut last_number = earlier.highest_number;
+    let mut reused = BTreeSet::new();
     for attribute in &mut next.attributes {
         let before = past.remove(&attribute.number);
-        if let Some(before) = before {
-            inherit(before, attribute, source);
+        match before {
+            Some(before) => inherit(before, attribute, source),
+            // One that came and went unseen may have had this name.
+            None => damage.change(
+                attribute.number > std::mem::replace(&mut last_number, attribute.number) + 1,
+                "a column has come and gone",
+            ),
+        }
+        let name = &attribute.column.name;
+        let had_name = |other: &Attribute| other.number != attribute.number && other.was_ever_called(name);
+        let was_used = earlier.attributes.iter().any(had_name)
+            || earlier.stray_names.contains(name)
+            || attribute.abandoned_names.contains(name);
+        if was_used && before.is_none_or(|before| before.column.name != *name) {
+            reused.insert(name.clone());
         }
         if !attribute.is_sent() {
             continue;
         }
-        let name = &attribute.column.name;
-        let is_newly_named = before.is_none_or(|before| before.column.name != *name);
-        let had_name = |other: &Attribute| other.number != attribute.number && other.was_ever_called(name);
-        damage.change(is_newly_named && earlier.attributes.iter().any(had_name), "a column took another's name");
         let is_recomputed = is_rewritten && before.is_none_or(|before| before.version != attribute.version);
         damage.change(is_recomputed, "its rows were rewritten with a new or altered column");
         damage.change(before.is_some_and(Attribute::is_withheld), "a column is sent that was not");
@@ -184,6 +205,15 @@ fn follow(earlier: &Relation, next: &mut Relation, source: &SourceDefinition, da
         damage.change(is_relabelled, "the type of a column was redefined");
         damage
             .vanish((is_recomputed || is_relabelled) && next.key.contains(&attribute.number), "its key was rewritten");
+    }
+
+    // A target drops no column, so it could not follow these renames. It goes by name, and the copy mends the values.
+    damage.change(!reused.is_empty(), "a column took another's name");
+    let just_dropped: Vec<&String> = past.values().filter(|it| !it.dropped).map(|it| &it.column.name).collect();
+    for attribute in &mut next.attributes {
+        let has_reused_name = reused.contains(&attribute.column.name);
+        attribute.abandon_names(|former| has_reused_name || just_dropped.contains(&former));
+        damage.vanish(has_reused_name && next.key.contains(&attribute.number), "its key took another column's name");
     }
     next.attributes.extend(past.into_values().map(|gone| Attribute { dropped: true, ..gone.clone() }));
     next.attributes.sort_by_key(|attribute| attribute.number);
@@ -193,6 +223,7 @@ fn inherit(before: &Attribute, attribute: &mut Attribute, source: &SourceDefinit
     let still_excluded =
         before.excluded_by.clone().filter(|pattern| options(source).exclude_columns.0.contains(pattern));
     attribute.excluded_by = still_excluded.or(attribute.excluded_by.take());
+    attribute.abandoned_names = before.abandoned_names.clone();
     let keeps_value = !attribute.is_withheld() && before.column.type_oid == attribute.column.type_oid;
     let column = &mut attribute.column;
     let names = before.column.former_names.iter().chain([&before.column.name]);

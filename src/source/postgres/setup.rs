@@ -58,7 +58,11 @@ pub async fn alter(catalog: &Catalog, earlier: &SourceDefinition, source: &Sourc
         let message = format!("{endpoint} is not the database that was being captured");
         return Ok(vec![Error::new(Code::WARNING, message).with_hint(super::resync_remedy(source))]);
     }
-    let survey = Survey::take(&client, source).await?;
+    // A server that has lost the publications can still be moved to, and then resynchronised with.
+    let survey = match Survey::take(&client, source).await {
+        Err(missing) if missing.code == Code::UNDEFINED_OBJECT => return Ok(vec![missing]),
+        survey => survey?,
+    };
     refuse_unfit(&survey, |table| earlier.tables.contains_key(table) || !earlier.filter.accepts(table))?;
     Ok(warnings(source, &survey))
 }

@@ -25,14 +25,19 @@ enum Role {
 pub struct Shape {
     pub schema: Arc<Schema>,
     pub id: SchemaId,
-    /// Set if the layout has a column that no survey saw, whose values may belong to another.
-    pub repair: Option<Recopy>,
+    /// Set if the layout has names that no survey saw as they are here, so that values may go astray.
+    pub repair: Option<Repair>,
     /// The user's publication sends more than the inserts that are wanted.
     pub inserts_only: bool,
     /// One for each field of the layout.
     roles: Vec<Role>,
     withholds: bool,
     partitioned: bool,
+}
+
+pub struct Repair {
+    pub recopy: Recopy,
+    pub stray_names: Vec<String>,
 }
 
 /// Space in which rows are rebuilt, for the few that cannot be copied as they came.
@@ -103,11 +108,16 @@ impl Shape {
 
         let is_key_known = !schema.key.is_empty() && schema.key.iter().all(|&column| numbers[column].0.is_some());
         let recopy = if is_key_known || relation.insert_only { Recopy::Upsert } else { Recopy::Replace };
-        let needs_repair = relation.oid == layout.oid && !relation.leaving && attributes.contains(&None);
+        let last_number = attributes.iter().flatten().last().map_or(0, |attribute| attribute.number);
+        let is_skipped = |it: &Attribute| it.number < last_number && !it.dropped && !it.generated && !is_claimed(it);
+        let is_doubtful = attributes.contains(&None) || relation.attributes.iter().any(is_skipped);
+        let needs_repair = is_doubtful && relation.oid == layout.oid && !relation.leaving;
+        let strays = layout.fields.iter().zip(&attributes).filter(|(_, attribute)| attribute.is_none());
         Ok(Some(Shape {
             id: schema.id(),
             schema: Arc::new(schema),
-            repair: needs_repair.then_some(recopy),
+            repair: needs_repair
+                .then(|| Repair { recopy, stray_names: strays.map(|(field, _)| field.name.clone()).collect() }),
             inserts_only: relation.insert_only && source.slot.publication.is_some(),
             withholds: roles.contains(&Role::Withheld),
             roles,
@@ -196,7 +206,8 @@ async fn column(field: &Field, attribute: Option<&Attribute>, client: &Client) -
         Some(attribute) => attribute.column.clone(),
         None => read_types(client, [field.declared].into()).await?[&field.declared].column.clone(),
     };
-    let names = attribute.iter().flat_map(|attribute| &attribute.column.former_names);
-    let former_names = names.take_while(|name| **name != field.name).cloned().collect();
+    let mut former_names: Vec<String> =
+        attribute.iter().flat_map(|it| it.column.former_names.iter().chain([&it.column.name])).cloned().collect();
+    former_names.truncate(former_names.iter().position(|name| *name == field.name).unwrap_or(0));
     Ok(Column { name: field.name.clone(), former_names, ..described })
 }

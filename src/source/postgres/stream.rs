@@ -17,7 +17,7 @@ use super::marker::{self, Note};
 use super::outbox::Outbox;
 use super::pgoutput::{Layout, Message, decode};
 use super::publication;
-use super::shape::{Scratch, Shape, owner};
+use super::shape::{Repair, Scratch, Shape, owner};
 use super::tracker::Tracker;
 use crate::catalog::{Recopy, Slot, SourceDefinition};
 use crate::connect::postgres::{quote_identifier, quote_literal};
@@ -211,14 +211,15 @@ impl Decoder<'_> {
     async fn take_layout(&mut self, layout: Box<Layout>) -> Result<()> {
         self.catch_up().await?;
         let source = self.source.clone();
-        let root = self.last_root.take().and_then(|root| source.tables.iter().find(|(_, it)| it.relation.oid == root));
+        let root = self.last_root.take().and_then(|root| source.tables.values().find(|it| it.relation.oid == root));
         match (owner(&layout, &source), root) {
             (Some((_, table)), _) => self.last_root = table.relation.partitioned.then_some(layout.oid),
-            (None, Some((name, root))) => {
+            (None, Some(root)) => {
                 self.scratch.has_narrow_partition |= !layout.full_identity;
                 let relation = &root.relation;
                 if !relation.storage.contains_key(&layout.oid) && !relation.insert_only && !relation.leaving {
-                    self.tracker.recopy(name, Recopy::Replace, "a partition has come and gone").await?;
+                    let repair = Repair { recopy: Recopy::Replace, stray_names: Vec::new() };
+                    self.tracker.repair(relation.oid, &repair, "a partition has come and gone").await?;
                 }
             }
             (None, None) => {}
@@ -288,8 +289,8 @@ impl Decoder<'_> {
             if !catalog.schemas.contains_key(&shape.id) {
                 self.run.define(|catalog, _| catalog.add_schema(Schema::clone(&shape.schema))).await?;
             }
-            if let Some(recopy) = shape.repair.filter(|_| !std::mem::replace(is_repaired, true)) {
-                self.tracker.recopy(&shape.schema.table, recopy, "a column or its name has come and gone").await?;
+            if let Some(repair) = shape.repair.as_ref().filter(|_| !std::mem::replace(is_repaired, true)) {
+                self.tracker.repair(layout.oid, repair, "a column or its name has come and gone").await?;
             }
         }
         self.shapes.insert(oid, shape);

@@ -26,7 +26,7 @@ const TABLES: &str = "
                WHERE attrelid = c.oid AND own.attnum = -1 AND other.attnum > 0 AND NOT other.attisdropped
                      AND own.xmin = other.xmin AND own.cmin = other.cmin),
            pg_has_role(c.relowner, 'USAGE'), has_schema_privilege(n.oid, 'USAGE') IS TRUE,
-           c.relrowsecurity AND row_security_active(c.oid)
+           c.relrowsecurity AND row_security_active(c.oid), c.relnatts
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     LEFT JOIN pg_inherits i ON c.relispartition AND i.inhrelid = c.oid AND NOT i.inhdetachpending
     WHERE c.relkind IN ('r', 'p', 'f') AND c.relpersistence <> 't' AND c.oid >= 16384 AND c.relname <> $1";
@@ -53,6 +53,7 @@ pub struct Listed {
     is_owned: bool,
     is_reachable: bool,
     hides_rows: bool,
+    highest_number: i16,
 }
 
 pub struct Survey {
@@ -173,6 +174,7 @@ async fn list(client: &Client) -> Result<HashMap<u32, Listed>> {
         is_owned: row.get(11),
         is_reachable: row.get(12),
         hides_rows: row.get(13),
+        highest_number: row.get(14),
     });
     Ok(tables.map(|table| (table.oid, table)).collect())
 }
@@ -242,6 +244,7 @@ impl Judge<'_> {
             oid: root.oid,
             key: key.iter().map(|attribute| attribute.number).collect(),
             attributes,
+            highest_number: root.highest_number,
             full_identity,
             partitioned: root.partitioned,
             insert_only,

@@ -13,10 +13,11 @@ use tokio_postgres::Client;
 
 use super::history::{self, Finding};
 use super::retention::Retention;
+use super::shape::Repair;
 use super::slot::SlotState;
 use super::survey::{Survey, Visibility, is_out_of_reach};
 use super::{marker, publication};
-use crate::catalog::{Recopy, SourceDefinition};
+use crate::catalog::{Catalog, Recopy, SourceDefinition};
 use crate::cluster::Alarm;
 use crate::error::{Error, Result};
 use crate::event::TableName;
@@ -92,9 +93,21 @@ impl<'a> Tracker<'a> {
     }
 
     /// Has a table copied again for something that only the stream could show.
-    pub async fn recopy(&self, table: &TableName, recopy: Recopy, reason: &str) -> Result<()> {
-        tracing::warn!("source {}: table {table} is copied again: {reason}", self.run.name);
-        self.ask_for_copies(&*self.latest.lock().await, BTreeSet::from([table.clone()]), recopy).await
+    pub async fn repair(&self, oid: u32, repair: &Repair, reason: &str) -> Result<()> {
+        let latest = self.latest.lock().await;
+        let owe = |_: &mut Catalog, source: &mut SourceDefinition| {
+            let (name, _) = source.tables.iter().find(|(_, it)| it.relation.oid == oid && !it.relation.leaving)?;
+            let name = name.clone();
+            let relation = Arc::make_mut(&mut source.tables[&name].relation);
+            relation.stray_names.extend(repair.stray_names.iter().cloned());
+            relation.attributes.iter_mut().for_each(|it| it.abandon_names(|name| repair.stray_names.contains(name)));
+            relation.owed = relation.owed.max(Some(repair.recopy));
+            Some(name)
+        };
+        if let Some(table) = self.run.define(owe).await? {
+            tracing::warn!("source {}: table {table} is copied again: {reason}", self.run.name);
+        }
+        self.pay_what_is_owed(&latest).await
     }
 
     async fn survey(&self, latest: &mut Latest) -> Result<()> {
