@@ -10,6 +10,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use rustls::pki_types::ServerName;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_postgres::config::{ChannelBinding, SslMode, TargetSessionAttrs};
@@ -23,6 +24,8 @@ use crate::error::{Code, Error, Result};
 use crate::event::TableName;
 
 const PORT: u16 = 5432;
+const PROBE_INTERVAL: Duration = Duration::from_secs(10);
+const PROBES: u32 = 3;
 
 const SETTINGS: [(&str, &str); 14] = [
     ("client_encoding", "UTF8"),
@@ -129,7 +132,7 @@ impl Endpoint {
         if !options.is_empty() {
             config.options(options.join(" "));
         }
-        config.keepalives_idle(KEEPALIVE).keepalives_interval(KEEPALIVE / 3).keepalives_retries(3);
+        config.keepalives_idle(KEEPALIVE).keepalives_interval(PROBE_INTERVAL).keepalives_retries(PROBES);
 
         if let Some(names) = url.take(&["host"]) {
             url.hosts = names.split(',').map(|name| Host { name: name.to_owned(), port: None }).collect();
@@ -244,6 +247,8 @@ impl Endpoint {
         }
         let mut socket = TcpStream::connect((host.name.as_str(), port)).await?;
         socket.set_nodelay(true)?;
+        let probes = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(PROBE_INTERVAL).with_retries(PROBES);
+        SockRef::from(&socket).set_tcp_keepalive(&probes)?;
         if mode == SslMode::Disable {
             return Ok((Box::new(socket), None));
         }

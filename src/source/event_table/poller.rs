@@ -62,11 +62,15 @@ impl<'a> Poller<'a> {
                 self.alert_undeliverable().await?;
                 next_recovery = Instant::now() + RECOVERY_PERIOD;
             }
-            let source = self.run.definition()?;
-            let (records, is_full) =
-                if source.listeners.is_empty() { (Vec::new(), false) } else { self.store.poll().await? };
-            if !records.is_empty() && !self.deliver(&source, &records).await? {
-                next_recovery = started;
+            let is_heard = !self.run.definition()?.listeners.is_empty();
+            let (records, is_full) = if is_heard { self.store.look_ahead().await? } else { (Vec::new(), false) };
+            for poll in records.chunks(self.options.poll_quantity as usize) {
+                let source = self.run.definition()?;
+                if source.listeners.is_empty() || !self.deliver(&source, poll).await? {
+                    next_recovery = started;
+                    break;
+                }
+                self.run.working();
             }
             self.run.working();
             if !is_full {

@@ -16,6 +16,10 @@ use crate::sql::TableFilter;
 
 const DEFAULT_TABLE: &str = "aftercommit_events";
 const COMMENT_CHARACTERS: usize = 100;
+/// Each search wades through the index entries of deleted events, which pile up as a backlog drains.
+/// So one search serves several polls.
+const LOOK_AHEAD_POLLS: u32 = 20;
+const LOOK_AHEAD_EVENTS: u32 = 20_000;
 
 /// WebSphere's values of `event_status`.
 const NEW: i8 = 0;
@@ -135,10 +139,13 @@ impl Store {
         Ok(self.database.query(&sql).await?.iter().map(|row| TableName::new(&row[0], &row[1])).collect())
     }
 
-    /// The next events, in order, and whether more may be waiting. Those that the filter turns down stay as they are.
-    pub async fn poll(&mut self) -> Result<(Vec<Record>, bool)> {
-        let rows = self.database.query(&self.poll_statement(self.options.poll_quantity)).await?;
-        let is_full = rows.len() >= self.options.poll_quantity as usize;
+    /// The events of the next few polls, in order, and whether more may be waiting. Those that the
+    /// filter turns down stay as they are.
+    pub async fn look_ahead(&mut self) -> Result<(Vec<Record>, bool)> {
+        let quantity = self.options.poll_quantity;
+        let limit = quantity * (LOOK_AHEAD_EVENTS / quantity).clamp(1, LOOK_AHEAD_POLLS);
+        let rows = self.database.query(&self.poll_statement(limit)).await?;
+        let is_full = rows.len() >= limit as usize;
         let mut wanted = BTreeMap::new();
         let mut records = Vec::with_capacity(rows.len());
         for row in rows {
