@@ -42,7 +42,7 @@ async fn a_backup_restored_elsewhere_has_the_definitions_rows_and_backlog() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_target_that_is_ahead_of_an_old_backup_is_refused_until_its_listener_is_made_anew() {
+async fn a_target_that_is_ahead_of_an_old_backup_blocks_until_its_listener_is_made_anew() {
     let (mut server, postgres) = tokio::join!(Server::start(), Postgres::start());
     let target = postgres.create_database("copy").await;
     let parameters = format!("INITPARAMS 'url={}' MANUALSTART false", postgres.url("copy"));
@@ -63,11 +63,38 @@ async fn a_target_that_is_ahead_of_an_old_backup_is_refused_until_its_listener_i
     let client = server.client().await;
     // These take sequences that the target has seen already.
     client.run("INSERT INTO t VALUES (3), (4)").await;
-    client.error("CALL SYS.START_ASYNC_EVENT_LISTENER('l')").await;
+    client.run("CALL SYS.START_ASYNC_EVENT_LISTENER('l')").await;
+    client.wait_for_rows("SELECT state, last_error LIKE '%backup%' FROM sys.queues", &["blocked|t"]).await;
     client
         .run(&format!("DROP ASYNCEVENTLISTENER l CASCADE; {listener}; ALTER TABLE t SET ASYNCEVENTLISTENER (l)"))
         .await;
     client.run("CALL SYS.BACKFILL('l', '*', true)").await;
     flush(&client, "l").await;
     assert_eq!(target.rows("SELECT id FROM t ORDER BY id").await, ["1", "3", "4"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_source_that_is_ahead_of_an_old_backup_blocks_until_it_is_resynced() {
+    let (mut server, postgres) = tokio::join!(Server::start(), Postgres::start());
+    let shop = postgres.create_database("shop").await;
+    shop.run("CREATE TABLE a (id int PRIMARY KEY)").await;
+    let source =
+        format!("CREATE SOURCE s (SOURCETYPE 'postgres' INITPARAMS 'url={}' INCLUDE 'a')", postgres.url("shop"));
+    let client = server.client().await;
+    client.run(&format!("{AUDITED_TABLE}; {source}")).await;
+    server.stop().await;
+    shell(&server, BACK_UP).await;
+    server.launch().await;
+    shop.run("INSERT INTO a VALUES (1)").await;
+    let written = shop.value("SELECT pg_current_wal_lsn()").await;
+    shop.wait_for_rows(&format!("SELECT confirmed_flush_lsn >= '{written}' FROM pg_replication_slots"), &["t"]).await;
+    server.stop().await;
+
+    shell(&server, RESTORE).await;
+    server.launch().await;
+    let client = server.client().await;
+    client.wait_for_rows("SELECT state, last_error LIKE '%RESYNC_SOURCE%' FROM sys.sources", &["blocked|t"]).await;
+    client.run("CALL SYS.RESYNC_SOURCE('s')").await;
+    client.wait_for_rows("SELECT state FROM sys.sources", &["streaming"]).await;
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::{AUDITED_TABLE, REJECTING_PROGRAM, Web, flush, project_file};
 use crate::cluster::group::Group;
-use crate::support::{PASSWORD, Server, eventually_eq, run};
+use crate::support::{PASSWORD, Server, eventually, eventually_eq, run};
 
 /// One listener that has delivered, and one, with markup for a name, that is blocked.
 async fn busy_server() -> (Server, Web) {
@@ -41,6 +41,36 @@ async fn only_the_page_asks_for_a_login() {
     }
     assert!(web.get_as("/", Some(("watcher", "a:é"))).await.1.contains("Nothing flows yet"));
     assert_eq!(web.get_as("/other", None).await.0, 404);
+}
+
+#[tokio::test]
+async fn the_page_calls_for_attention_only_while_an_alert_lasts() {
+    let mut server = Server::stopped();
+    let web = Web::add_to(&mut server);
+    server.launch().await;
+    let client = server.client().await;
+    client.run(&format!("{AUDITED_TABLE}; ALTER ASYNCEVENTLISTENER audit (ALERTTHRESHOLD 1)")).await;
+    client.run("INSERT INTO t VALUES (1)").await;
+    eventually("the alert", async || web.get("/").await.contains("1 thing needs attention")).await;
+    client.run("CALL SYS.START_ASYNC_EVENT_LISTENER('audit')").await;
+    eventually("its end", async || web.get("/").await.contains("All is well")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs curl"]
+async fn with_a_certificate_the_port_speaks_only_https_and_a_silent_client_holds_up_nobody() {
+    let mut server = Server::stopped().with_certificate();
+    let web = Web::add_to(&mut server);
+    server.launch().await;
+    let _silent = tokio::net::TcpStream::connect(&web.address).await.unwrap();
+    let get = |scheme: &str| {
+        let mut curl = Command::new("curl");
+        curl.args(["-fsS", "--noproxy", "*", "--cacert"]).arg(server.path("root.crt"));
+        curl.arg(format!("{scheme}://{}/readyz", web.address));
+        run(curl, "")
+    };
+    assert_eq!(get("https").await.success(), "ready\n");
+    get("http").await.failure();
 }
 
 #[tokio::test]

@@ -53,7 +53,12 @@ async fn no_secret_reaches_a_view_a_log_an_error_the_metrics_or_the_page() {
         ("DBSynchronizer", format!("url=mysql://u:hunter2-mysql@{rude}/d")),
         ("CacheSynchronizer", format!("url=redis://:hunter2-redis@{rude}")),
         ("Webhook", format!("url=http://u:hunter2-user@{rude}/hunter2-path?token=hunter2-query")),
-        ("Webhook", format!("url=http://{rude},signingSecret=hunter2-signing,header.X-Key=hunter2-header")),
+        (
+            "Webhook",
+            format!(
+                "url=http://{rude},signingSecret=whsec_hunter2SigningSecretOf32Letters0,header.X-Key=hunter2-header"
+            ),
+        ),
         ("quits", "token=hunter2-program,hunter2-bare".into()),
         #[cfg(feature = "kafka")]
         (

@@ -9,13 +9,18 @@ use super::html::{Markup, bytes, chart, count, duration, html};
 use crate::catalog::Catalog;
 use crate::cluster::Cluster;
 use crate::error::Error;
-use crate::event::Micros;
+use crate::event::{Micros, now};
 use crate::exec::admin::joined;
 use crate::exec::admin::report::{ListenerReport, SourceReport, TableReport, source_type};
 use crate::sql::Name;
+use crate::state::Alert;
 
 /// The views have the rest.
 const LONGEST_LIST: usize = 8;
+/// Trouble that lasts is alerted every minute. What is dropped meanwhile never reports a recovery.
+const ALERT_LIFETIME: Micros = 90_000_000;
+/// Kinds of alert whose trouble the page reads from the state, which is more recent.
+const SHOWN_BY_STATE: [&str; 5] = ["blocked", "unavailable", "no_member", "parked", "table"];
 
 pub fn render(cluster: &Cluster, history: &History) -> String {
     let catalog = cluster.state().catalog();
@@ -36,7 +41,7 @@ pub fn render(cluster: &Cluster, history: &History) -> String {
         cluster.name(),
         cluster.name(),
         env!("CARGO_PKG_VERSION"),
-        time(crate::event::now()),
+        time(now()),
         mood,
         summary,
         troubles.into_iter().collect::<Markup>(),
@@ -76,11 +81,17 @@ fn troubles(cluster: &Cluster, sources: &[SourceReport], listeners: &[ListenerRe
             all.push(trouble("retrying", &subject, &cause, Some(remedy)));
         }
     }
-    for store in cluster.state().full_stores() {
-        let remedy = "Writes that need it are refused. Let its listeners drain, or give it more room.";
-        all.push(trouble("blocked", &format!("Disk store {store}"), "It is full", Some(remedy)));
+    let is_current = |alert: &Alert| !alert.resolved && now() - alert.time < ALERT_LIFETIME;
+    for alert in latest_alerts(cluster).filter(is_current).filter(|alert| !SHOWN_BY_STATE.contains(&&*alert.kind)) {
+        all.push(trouble("retrying", &alert.subject, &alert.message, None));
     }
     all
+}
+
+/// The last word on each kind of trouble with each subject, newest first.
+fn latest_alerts(cluster: &Cluster) -> impl Iterator<Item = Alert> {
+    let mut seen = BTreeSet::new();
+    cluster.state().alerts().into_iter().rev().filter(move |it| seen.insert((it.subject.clone(), it.kind.clone())))
 }
 
 fn is_troubled(state: &str) -> bool {
@@ -261,7 +272,7 @@ fn stores(cluster: &Cluster) -> Option<Markup> {
 }
 
 fn alerts(cluster: &Cluster) -> Option<Markup> {
-    let rows = cluster.state().alerts().into_iter().rev().take(LONGEST_LIST).map(|alert| {
+    let rows = latest_alerts(cluster).take(LONGEST_LIST).map(|alert| {
         html!(
             r#"<td>{}</td><th>{}</th><td><span class="state {}">{}</span></td><td class="long">{}</td>"#,
             time(alert.time),
