@@ -48,6 +48,8 @@ async fn a_statement_that_fails_changes_nothing() {
         ("ALTER ASYNCEVENTLISTENER none (BATCHSIZE 5)".into(), "42704"),
         ("DROP ASYNCEVENTLISTENER IF EXISTS audit".into(), "2BP01"),
         ("CREATE DISKSTORE s ('made/below', '../file/below')".into(), "58"),
+        ("CREATE DISKSTORE s './journal/below'".into(), "22023"),
+        ("MAPPINGS SOURCE 't' WHERE (nope > 1)".into(), "42703"),
         ("CREATE DISKSTORE s ('made', './made/')".into(), "22023"),
         ("CREATE DISKSTORE \"gfxd-default-diskstore\"".into(), "42710"),
         ("DROP DISKSTORE \"gfxd-default-diskstore\"".into(), "0A000"),
@@ -59,7 +61,7 @@ async fn a_statement_that_fails_changes_nothing() {
         ("MAPPINGS EXIT /+ missing.sh +/".into(), "58P01"),
     ] {
         let error = client.error(&statement).await;
-        assert!(error.code.starts_with(code), "{statement}: {error:?}");
+        assert!(error.code.starts_with(code) && error.position.is_none(), "{statement}: {error:?}");
         assert_eq!(client.rows("SHOW CREATE ALL").await, before, "{statement}");
     }
     assert!(!server.path("data/made").exists());

@@ -65,7 +65,7 @@ async fn with_a_certificate_the_port_speaks_only_https_and_a_silent_client_holds
     let _silent = tokio::net::TcpStream::connect(&web.address).await.unwrap();
     let get = |scheme: &str| {
         let mut curl = Command::new("curl");
-        curl.args(["-fsS", "--noproxy", "*", "--cacert"]).arg(server.path("root.crt"));
+        curl.args(["-fsS", "--noproxy", "*", "--cacert"]).arg(server.path("server.crt"));
         curl.arg(format!("{scheme}://{}/readyz", web.address));
         run(curl, "")
     };

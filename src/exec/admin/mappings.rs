@@ -111,5 +111,4 @@ impl Admin {
 fn nothing_to_continue() -> Error {
     Error::new(Code::SYNTAX_ERROR, "syntax error: there is no MAPPINGS entry for this to continue")
         .with_hint("A statement that opens with a mapping clause or a comma must follow a MAPPINGS that succeeded.")
-        .at(1)
 }

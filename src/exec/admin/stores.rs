@@ -11,6 +11,10 @@ use crate::error::{Code, Error, Result};
 use crate::sql::Name;
 use crate::sql::admin::StoreOption;
 
+/// What the server keeps in the data directory, now or later, and may replace or empty.
+const RESERVED: [&str; 10] =
+    ["catalog", "checkpoint", "incoming", "instance", "journal", "listeners", "lock", "member", "pgpass", "secret-key"];
+
 impl Admin {
     pub(super) async fn create_store(&mut self, name: &Name, options: &[StoreOption]) -> Result<()> {
         let edit = |catalog: &mut Catalog| {
@@ -64,9 +68,15 @@ impl Admin {
                 StoreOption::QueueSize(size) => store.queue_size = size,
             }
         }
-        let mut seen = BTreeSet::new();
+        let (data_dir, mut seen) = (self.cluster.state().data_dir(), BTreeSet::new());
         for Directory { path, .. } in &directories {
-            if !seen.insert(try_directory(&self.cluster.state().data_dir().join(path))?) {
+            let real = try_directory(&data_dir.join(path))?;
+            let top = real.strip_prefix(data_dir).ok().and_then(|inside| Path::new(inside.iter().next()?).file_stem());
+            if top.is_some_and(|top| RESERVED.iter().any(|name| top == *name)) {
+                let message = format!("the server keeps its own files at {}", path.display());
+                return Err(Error::new(Code::INVALID_PARAMETER, message).with_hint("Choose another directory."));
+            }
+            if !seen.insert(real) {
                 return Err(Error::new(
                     Code::INVALID_PARAMETER,
                     format!("directory {} is given twice", path.display()),
