@@ -37,7 +37,7 @@ fn failure(text: &str) -> Error {
 
 fn definition(text: &str) -> Definition {
     match parse(text).unwrap().remove(0).kind {
-        Kind::Admin(admin::Statement::Define(definition)) => definition,
+        Kind::Admin(admin::Statement::Define(definition)) => *definition,
         other => panic!("{other:?}"),
     }
 }

@@ -116,9 +116,12 @@ fn pattern(text: &str, position: usize) -> Result<Pattern> {
 
 fn clauses(reader: &mut Reader) -> Result<MappingClauses> {
     let (mut clauses, mut given) = (MappingClauses::default(), Vec::new());
-    while !(reader.at_end() || reader.peek_token_ref().token == Token::Comma)
-        && !(reader.peek_word("SOURCE") || reader.peek_word("EXIT"))
-    {
+    let ends_entry = |reader: &Reader| {
+        matches!(reader.peek_token_ref().token, Token::Comma | Token::EOF)
+            || reader.peek_word("SOURCE")
+            || reader.peek_word("EXIT")
+    };
+    while !ends_entry(reader) {
         match once(reader, "a mapping clause", &CLAUSES, &mut given)? {
             "TOPIC" => clauses.topic = Some(filled(reader)?),
             "SUBJECT" => clauses.subject = Some(filled(reader)?),

@@ -15,7 +15,7 @@ use crate::error::Result;
 
 #[derive(Debug)]
 pub enum Statement {
-    Define(Definition),
+    Define(Box<Definition>),
     Call(Call),
     /// A query of one view in `SYS`.
     Select {
@@ -145,10 +145,10 @@ pub enum Object {
 /// Takes nothing, and returns `None`, if the statement is of another grammar.
 pub fn parse(reader: &mut Reader) -> Result<Option<Statement>> {
     if has_bare_values(reader.text()) {
-        return Ok(Some(Statement::Define(mappings::parse(reader)?)));
+        return Ok(Some(Statement::Define(mappings::parse(reader)?.into())));
     }
     match definitions::parse(reader)? {
-        Some(definition) => Ok(Some(Statement::Define(definition))),
+        Some(definition) => Ok(Some(Statement::Define(definition.into()))),
         None => queries::parse(reader),
     }
 }
