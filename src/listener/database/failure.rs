@@ -53,7 +53,7 @@ pub fn wrong_count(action: Action) -> Error {
 /// The target wants a value for a column that is not sent, which is no fault of any one event.
 pub fn needs_default(column: &str, remedy: &str) -> Error {
     Error::new(Code::INVALID_TABLE_DEFINITION, format!("column \"{column}\" is NOT NULL, but it is not sent"))
-        .with_hint(format!("Give it a default, or run this at the target: {remedy};"))
+        .with_hint(format!("It needs a default, or to allow NULL. Run this at the target: {remedy};"))
 }
 
 pub fn would_cascade(child: &TableName) -> Error {

@@ -79,7 +79,7 @@ pub fn redact(init_params: &str) -> String {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Options {
+pub struct Options {
     create_tables: bool,
     convert_to_upsert: bool,
     skip_identity_columns: bool,

@@ -35,7 +35,7 @@ pub enum Alteration {
     AddKey {
         primary: bool,
     },
-    /// Gives its value in old rows to a column that was added to the target ahead of the source.
+    /// Gives its value in old rows to a column that was added to the target first, if it is still empty.
     Fill {
         name: String,
         column: usize,
@@ -65,6 +65,12 @@ impl Alteration {
         };
         Some(Error::new(code, message))
     }
+}
+
+/// The statement of [`Alteration::Fill`], which both databases take. Its parts are quoted.
+pub fn fill(table: &str, column: &str, value: &str) -> String {
+    let any_value = format!("SELECT 1 FROM {table} WHERE {column} IS NOT NULL LIMIT 1");
+    format!("UPDATE {table} SET {column} = {value} WHERE NOT EXISTS (SELECT 1 FROM ({any_value}) filled)")
 }
 
 pub struct Comparison {
@@ -107,7 +113,7 @@ pub fn compare(
     Ok(comparison)
 }
 
-/// What is done once for a table that has all its columns. `previous` is its shape before a `Reshape`.
+/// What is done once for a table that has all its columns. `previous` is the shape of its last event.
 pub fn finish(schema: &Schema, found: &Description, previous: Option<&Schema>, add_key: bool) -> Vec<Alteration> {
     let mut alterations = Vec::new();
     for (at, column) in schema.columns.iter().enumerate().filter(|(_, column)| column.value_in_old_rows.is_some()) {

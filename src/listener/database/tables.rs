@@ -35,14 +35,14 @@ pub struct Tables {
     bound: HashMap<u64, Bound>,
     /// The latest known shape of each table of a source.
     latest: Vec<Arc<Schema>>,
-    /// The shape in which each table was last written in this run, by its name at the source.
-    previous: HashMap<TableName, Arc<Schema>>,
+    /// By a table's name at the source: the shapes that it has had in this run, each with its first event.
+    history: HashMap<TableName, Vec<(u64, Arc<Schema>)>>,
     foreign_keys: Option<Vec<ForeignKey>>,
 }
 
 impl Tables {
     pub fn new(options: Options, latest: Vec<Arc<Schema>>) -> Tables {
-        Tables { options, bound: HashMap::default(), latest, previous: HashMap::default(), foreign_keys: None }
+        Tables { options, bound: HashMap::default(), latest, history: HashMap::default(), foreign_keys: None }
     }
 
     pub fn get(&self, route: &Route) -> Option<&Bound> {
@@ -78,9 +78,10 @@ impl Tables {
         }
         let is_outdated = comparison.is_outdated || *name != wanted;
         if !just_altered && !is_outdated {
-            let previous = self.previous.get(&schema.table).filter(|_| event.op() == Op::Reshape);
+            let mut shapes = self.history.get(&schema.table).into_iter().flatten();
+            let previous = shapes.rfind(|(first, _)| *first < event.sequence).map(|(_, shape)| &**shape);
             let add_key = self.options.create_tables && found.created_here;
-            alterations.extend(shape::finish(schema, &found, previous.map(|it| &**it), add_key));
+            alterations.extend(shape::finish(schema, &found, previous, add_key));
         }
         if !alterations.is_empty() {
             return self.needs(session, name, schema, Some(&found), alterations).await;
@@ -93,19 +94,28 @@ impl Tables {
         let convert_to_upsert = route.clauses.convert_to_upsert.unwrap_or(self.options.convert_to_upsert);
         let options = Options { convert_to_upsert, ..self.options };
         let table = Table::new(schema, &found, &comparison.positions, foreign_keys, options, session.can_be_replica())?;
-        let is_first_sight = self.previous.insert(schema.table.clone(), schema.clone()).is_none();
-        if is_first_sight && table.has_key() && table.indexed.is_none() {
+        if !self.history.contains_key(&schema.table) && table.has_key() && table.indexed.is_none() {
             tracing::warn!("table {name} has no index on its key at the target, so updates and deletes read all of it");
+        }
+        self.remember(event, latest, is_outdated);
+        Ok(Binding::Ready(Arc::new(table)))
+    }
+
+    fn remember(&mut self, event: &Event, latest: Option<usize>, is_outdated: bool) {
+        let schema = &event.route.schema;
+        let shapes = self.history.entry(schema.table.clone()).or_default();
+        // Events that were rolled back come again.
+        shapes.retain(|(first, _)| *first < event.sequence);
+        if shapes.last().is_none_or(|(_, last)| last != schema) {
+            shapes.push((event.sequence, schema.clone()));
         }
         // A target that has followed the queue so far will go on following it.
         match latest {
             _ if is_outdated || schema.origin == Origin::Hosted => {}
-            Some(at) if self.latest[at].former_names.len() <= schema.former_names.len() => {
-                self.latest[at] = schema.clone()
-            }
-            _ => self.latest.push(schema.clone()),
+            Some(at) if self.latest[at].former_names.len() > schema.former_names.len() => {}
+            Some(at) => self.latest[at] = schema.clone(),
+            None => self.latest.push(schema.clone()),
         }
-        Ok(Binding::Ready(Arc::new(table)))
     }
 
     /// Keeps a binding, in place of that of the table's other shapes.

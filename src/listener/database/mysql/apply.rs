@@ -139,20 +139,25 @@ impl<'a> Packet<'a> {
     }
 
     async fn send(&mut self) -> Result<(), Failure> {
-        let mut statements = std::mem::take(&mut self.statements).into_iter().peekable();
-        let Some(&(first, _)) = statements.peek() else { return Ok(()) };
+        if self.statements.is_empty() {
+            return Ok(());
+        }
+        let statements = std::mem::take(&mut self.statements);
+        let first = statements[0].0;
         let fail = |error, about: Option<(&Step, Action)>| match about {
             Some((step, _)) => explain(error, step),
             None => of_session(convert(error)),
         };
         let mut answers =
             self.connection.query_iter(std::mem::take(&mut self.text)).await.map_err(|error| fail(error, first))?;
-        while let Some((about, check)) = statements.next() {
+        for (about, check) in statements {
             let is_right = match check {
                 Check::Nothing => true,
                 Check::Affected(count) => answers.affected_rows() == count,
                 Check::Duplicates(count) => duplicates(&answers.info()) == Some(count),
             };
+            // The driver reports a statement's error only on moving past its answer.
+            answers.next().await.map_err(|error| fail(error, about))?;
             if !is_right {
                 // The rest is rolled back whatever it says, but the connection has to be past it.
                 answers.drop_result().await.ok();
@@ -160,7 +165,6 @@ impl<'a> Packet<'a> {
                     about.map_or(Failure::Unavailable(deposed()), |(step, action)| step.blame(wrong_count(action)))
                 );
             }
-            answers.next().await.map_err(|error| fail(error, statements.peek().and_then(|next| next.0)))?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::event::{Column, Schema, TableName, oid};
 use crate::format::value::precision_and_scale;
 use crate::listener::database::description::{CREATED_HERE, TargetColumn};
-use crate::listener::database::shape::Alteration;
+use crate::listener::database::shape::{Alteration, fill};
 
 /// InnoDB's limit on a key, less room for columns of fixed size, in characters of four bytes.
 const KEY_CHARACTERS: u64 = (3072 - 128) / 4;
@@ -68,7 +68,7 @@ impl MySql {
             }
             Alteration::Fill { name, column: at } => {
                 let (name, value) = (quote_identifier(name), old_value(schema, *at)?.unwrap_or_default());
-                vec![format!("UPDATE {table} SET {name} = {value} WHERE {name} IS NULL")]
+                vec![fill(&table, &name, &value)]
             }
         })
     }

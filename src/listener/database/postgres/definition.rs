@@ -6,7 +6,7 @@ use crate::connect::postgres::{quote_identifier, quote_literal, quote_table};
 use crate::error::Result;
 use crate::event::{Column, Schema, TableName};
 use crate::listener::database::description::CREATED_HERE;
-use crate::listener::database::shape::Alteration;
+use crate::listener::database::shape::{Alteration, fill};
 
 impl Postgres {
     pub(super) async fn statements_for(
@@ -68,7 +68,7 @@ impl Postgres {
             }
             Alteration::Fill { name, column: at } => {
                 let (name, value) = (quote_identifier(name), old_value(at).unwrap_or_default());
-                vec![format!("UPDATE {table} SET {name} = {value} WHERE {name} IS NULL")]
+                vec![fill(&table, &name, &value)]
             }
         })
     }
