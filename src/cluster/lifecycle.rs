@@ -19,7 +19,7 @@ use super::raft::{HEARTBEAT, Node, Raft, settings};
 use super::replication::Network;
 use super::threads::{Threads, joined};
 use super::transport::Transport;
-use super::{Cluster, Config, PATIENCE, POLL, SECRET_VARIABLE, blocking};
+use super::{Alarm, Cluster, Config, PATIENCE, POLL, SECRET_VARIABLE, blocking};
 use crate::catalog::{Catalog, Member, default_group};
 use crate::error::{Code, Error, Result};
 use crate::sql::Name;
@@ -244,6 +244,7 @@ impl Cluster {
 
     async fn do_chores(self: Arc<Self>) {
         let (mut in_touch, mut voters) = (Instant::now(), 0);
+        let mut checkpoint_alarm = Alarm::new(format!("member {}", self.name()), "checkpoint");
         loop {
             if let Err(cause) = self.metrics(|metrics| metrics.running_state.clone()) {
                 self.failure.set(failed(cause)).ok();
@@ -263,6 +264,11 @@ impl Cluster {
             self.journal.tend();
             if self.state.wants_checkpoint() {
                 self.raft.trigger().snapshot().await.ok();
+            }
+            match self.checkpoints.trouble.lock().clone() {
+                Some(error) => checkpoint_alarm
+                    .raise(&self, error.context("its journal grows, since no checkpoint can be written")),
+                None => checkpoint_alarm.clear(&self),
             }
             self.trim_journal().await;
             sleep(HEARTBEAT).await;

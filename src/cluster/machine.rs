@@ -11,11 +11,11 @@ use openraft::{EntryPayload, LogIdOptionExt, RaftLogReader, RaftSnapshotBuilder}
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::blocking;
 use super::journal::Journal;
 use super::outbox::Outbox;
 use super::raft::{Entry, LogId, Membership, Types, term};
-use crate::error::Result;
+use super::{Backoff, blocking};
+use crate::error::{Error, Result};
 use crate::state::{Checkpoint, Import, Stamp, State};
 use crate::storage::{self, halt};
 
@@ -54,11 +54,13 @@ impl Mark {
 pub struct Checkpoints {
     state: Arc<State>,
     turn: Arc<Mutex<()>>,
+    /// Why the one that is due cannot be written.
+    pub trouble: Arc<Mutex<Option<Error>>>,
 }
 
 impl Checkpoints {
     pub async fn write(&self) -> Result<Snapshot> {
-        let Checkpoints { state, turn } = self.clone();
+        let Checkpoints { state, turn, .. } = self.clone();
         let checkpoint = blocking(move || {
             let _turn = turn.lock();
             state.checkpoint()
@@ -67,7 +69,7 @@ impl Checkpoints {
     }
 
     async fn install(&self, image: Image) -> Result<Arc<Checkpoint>> {
-        let Checkpoints { state, turn } = self.clone();
+        let Checkpoints { state, turn, .. } = self.clone();
         blocking(move || {
             let import = match image {
                 Image::Received(import) => import,
@@ -93,8 +95,17 @@ impl Checkpoints {
 impl RaftSnapshotBuilder<Types> for Checkpoints {
     type SnapshotData = Image;
 
+    /// An error would stop Raft. Nothing is lost while the journal is kept, so this tries until it works.
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
-        Ok(self.write().await.unwrap_or_else(|error| halt(&error)))
+        let mut backoff = Backoff::default();
+        loop {
+            let written = self.write().await;
+            *self.trouble.lock() = written.as_ref().err().cloned();
+            match written {
+                Ok(snapshot) => return Ok(snapshot),
+                Err(_) => tokio::time::sleep(backoff.next_pause()).await,
+            }
+        }
     }
 }
 
@@ -111,7 +122,12 @@ impl Machine {
         let mark = state.last_checkpoint().map(|checkpoint| Mark::of(&state, &checkpoint)).transpose()?;
         let mark = mark.unwrap_or_default();
         outbox.start_over(mark.term());
-        Ok(Machine { checkpoints: Checkpoints { state, turn: Arc::default() }, outbox, mark, applies_aside })
+        Ok(Machine {
+            checkpoints: Checkpoints { state, turn: Arc::default(), trouble: Arc::default() },
+            outbox,
+            mark,
+            applies_aside,
+        })
     }
 
     /// Applies what the journal knows to be committed, a little at a time.

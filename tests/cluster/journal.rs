@@ -75,3 +75,32 @@ async fn checkpoints_trim_the_journal() {
     server.crash_and_restart().await;
     assert!(server.client().await.value("SELECT note FROM t").await.starts_with("89x"));
 }
+
+#[tokio::test]
+async fn a_failed_write_stops_the_server_and_loses_nothing_that_was_acknowledged() {
+    let mut server = Server::stopped();
+    let (serve, mut limited) = (server.command(), std::process::Command::new("bash"));
+    limited.args(["-c", "trap '' XFSZ; ulimit -f 2048; exec \"$@\"", "bash"]).arg(serve.get_program());
+    limited.args(serve.get_args()).current_dir(server.path("")).envs(server.env.clone());
+    server.spawn_as(limited);
+    server.ready().await;
+    let client = server.client().await;
+    client.run("CREATE TABLE t (note text); INSERT INTO t VALUES ('small')").await;
+    assert!(client.execute("INSERT INTO t VALUES ($1)", &[&"x".repeat(3 << 20)]).await.is_err());
+    assert!(!server.exited().await.success());
+    assert!(server.wait_for_log("storage failed").await.contains(".journal"));
+    server.launch().await;
+    assert_eq!(server.client().await.rows("SELECT note FROM t").await, ["small"]);
+}
+
+#[tokio::test]
+async fn a_checkpoint_that_cannot_be_written_raises_an_alert_and_is_tried_again() {
+    let server = Server::start().await;
+    let (client, obstacle) = (server.client().await, server.data_dir().join("checkpoint.draft"));
+    eventually("the first checkpoint to end", async || fs::create_dir(&obstacle).is_ok()).await;
+    client.run("CREATE TABLE t (id int)").await;
+    server.wait_for_log("no checkpoint can be written").await;
+    client.run("INSERT INTO t VALUES (1)").await;
+    fs::remove_dir(&obstacle).unwrap();
+    client.wait_for_rows("SELECT count(*) FROM sys.alerts WHERE kind = 'checkpoint'", &["2"]).await;
+}
