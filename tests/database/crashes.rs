@@ -38,7 +38,8 @@ async fn pgbench_reaches_the_target_exactly_once_through_twenty_kills() {
     };
     let kill = async {
         let (mut random, mut acknowledged) = (StdRng::seed_from_u64(2), 0);
-        let count = async |admin: &Client| admin.value("SELECT count(*) FROM pgbench_history").await.parse::<u64>().unwrap();
+        let count =
+            async |admin: &Client| admin.value("SELECT count(*) FROM pgbench_history").await.parse::<u64>().unwrap();
         for round in 0..20 {
             let admin = server.client().await;
             let before = count(&admin).await;
@@ -51,7 +52,8 @@ async fn pgbench_reaches_the_target_exactly_once_through_twenty_kills() {
                 }
                 server.kill();
             });
-            let processed = output.stdout.lines().find_map(|line| line.strip_prefix("number of transactions actually processed: "));
+            let processed =
+                output.stdout.lines().find_map(|line| line.strip_prefix("number of transactions actually processed: "));
             acknowledged = before + processed.unwrap_or_else(|| panic!("{}", output.stderr)).parse::<u64>().unwrap();
             server.launch().await;
             assert!(count(&server.client().await).await >= acknowledged, "an acknowledged transaction was lost");

@@ -4,7 +4,10 @@ use super::Mirror;
 use crate::support::*;
 
 async fn hosted(mirror: &Mirror, params: &str) {
-    mirror.target.run("SET ROLE plain; CREATE TABLE lot (id int PRIMARY KEY, qty int CHECK (qty <> 13)); RESET ROLE").await;
+    mirror
+        .target
+        .run("SET ROLE plain; CREATE TABLE lot (id int PRIMARY KEY, qty int CHECK (qty <> 13)); RESET ROLE")
+        .await;
     mirror.listen(params).await;
     mirror.admin.run("CREATE TABLE lot (id int PRIMARY KEY, qty int) ASYNCEVENTLISTENER (l)").await;
 }
@@ -48,7 +51,10 @@ async fn a_wrong_row_count_commits_nothing_in_a_small_set_or_a_large_one() {
     mirror.target.run("INSERT INTO lot VALUES (1000, 5)").await;
     mirror.admin.run("BEGIN; INSERT INTO lot VALUES (1000, 1); DELETE FROM lot WHERE id = 1000; COMMIT").await;
     mirror.blocked_by("key (id)=(1000): duplicate key").await;
-    mirror.admin.run(&format!("ALTER ASYNCEVENTLISTENER l (INITPARAMS '{},convertToUpsert=true')", mirror.as_plain())).await;
+    mirror
+        .admin
+        .run(&format!("ALTER ASYNCEVENTLISTENER l (INITPARAMS '{},convertToUpsert=true')", mirror.as_plain()))
+        .await;
     mirror.target.wait_for_rows("SELECT count(*) FROM lot WHERE id = 1000", &["0"]).await;
 }
 
@@ -70,7 +76,9 @@ async fn outages_and_missing_privileges_never_park_an_event() {
     hosted(&mirror, &(mirror.as_plain() + ",errorTries=1")).await;
     mirror.admin.run("INSERT INTO lot VALUES (1, 1)").await;
     mirror.flush().await;
-    let retrying = |cause: &str| format!("SELECT count(*) FROM SYS.QUEUES WHERE state = 'retrying' AND last_error LIKE '%{cause}%'");
+    let retrying = |cause: &str| {
+        format!("SELECT count(*) FROM SYS.QUEUES WHERE state = 'retrying' AND last_error LIKE '%{cause}%'")
+    };
 
     mirror.source.run("ALTER SYSTEM SET default_transaction_read_only = on").await;
     mirror.source.run("SELECT pg_reload_conf()").await;
@@ -96,7 +104,8 @@ async fn outages_and_missing_privileges_never_park_an_event() {
 async fn captured_changes_pass_triggers_by_or_block_until_they_are_accepted() {
     let mirror = Mirror::new().await;
     mirror.both("CREATE TABLE t (id int PRIMARY KEY, n int)").await;
-    let trigger = "CREATE FUNCTION double() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.n := NEW.n * 2; RETURN NEW; END $$;
+    let trigger =
+        "CREATE FUNCTION double() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.n := NEW.n * 2; RETURN NEW; END $$;
         CREATE TRIGGER double BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION double()";
     mirror.target.run(trigger).await;
     mirror.source.run("INSERT INTO t VALUES (1, 1)").await;
@@ -104,7 +113,8 @@ async fn captured_changes_pass_triggers_by_or_block_until_they_are_accepted() {
     mirror.capture().await;
     assert!(mirror.blocked_by("trigger \"double\"").await.contains("replicaRole=false"));
 
-    let alter = async |params: String| mirror.admin.run(&format!("ALTER ASYNCEVENTLISTENER l (INITPARAMS '{params}')")).await;
+    let alter =
+        async |params: String| mirror.admin.run(&format!("ALTER ASYNCEVENTLISTENER l (INITPARAMS '{params}')")).await;
     alter(mirror.as_plain() + ",replicaRole=false").await;
     mirror.target.wait_for_rows("SELECT n FROM t", &["2"]).await;
     mirror.pause().await;
@@ -120,7 +130,10 @@ async fn a_user_who_can_create_nothing_is_told_how_to_make_the_position_table() 
     let mirror = Mirror::new().await;
     mirror.target.run("REVOKE CREATE ON SCHEMA public FROM plain, public").await;
     let params = mirror.as_plain();
-    mirror.admin.run(&format!("CREATE ASYNCEVENTLISTENER l (LISTENERCLASS 'DBSynchronizer' INITPARAMS '{params}')")).await;
+    mirror
+        .admin
+        .run(&format!("CREATE ASYNCEVENTLISTENER l (LISTENERCLASS 'DBSynchronizer' INITPARAMS '{params}')"))
+        .await;
     let start = "CALL SYS.START_ASYNC_EVENT_LISTENER('l')";
     let hint = mirror.admin.error(start).await.hint;
     mirror.target.run(hint.strip_prefix("Run this at the target: ").unwrap_or_else(|| panic!("{hint}"))).await;

@@ -45,7 +45,8 @@ impl Mirror {
     /// Starts the listener `L`.
     async fn listen(&self, params: &str) {
         let options = "MANUALSTART false BATCHTIMEINTERVAL 0";
-        let sql = format!("CREATE ASYNCEVENTLISTENER l (LISTENERCLASS 'DBSynchronizer' INITPARAMS '{params}' {options})");
+        let sql =
+            format!("CREATE ASYNCEVENTLISTENER l (LISTENERCLASS 'DBSynchronizer' INITPARAMS '{params}' {options})");
         self.admin.run(&sql).await;
     }
 
@@ -111,7 +112,13 @@ impl Mirror {
             let sql = format!("SELECT to_jsonb(t)::text FROM ONLY {table} t ORDER BY 1");
             let (source, target) = (self.source.rows(&sql).await, self.target.rows(&sql).await);
             let first = source.iter().zip(&target).find(|(source, target)| source != target);
-            assert!(source == target, "{table}: {} rows became {}: {:.600}", source.len(), target.len(), format!("{first:?}"));
+            assert!(
+                source == target,
+                "{table}: {} rows became {}: {:.600}",
+                source.len(),
+                target.len(),
+                format!("{first:?}")
+            );
         }
     }
 

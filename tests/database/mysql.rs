@@ -24,7 +24,8 @@ async fn tables_are_made_and_their_values_arrive_exactly() {
     mirror.follow(&params).await;
     let expected = "a |9007199254740993|1|0.1|1e-300|0.000000000000000000000000000001|-12.50|a  |😀\\'; |00FF27|{\"a\":  1}|\
         00000000-0000-0000-0000-00000000000a|0001-01-01|24:00:00.000000|2030-01-01 08:00:00.250000|{1,NULL}|1 day";
-    let select = "SELECT k, id, b, f4, f8, n, m, c, v, hex(y), j, u, d, t, tz, a, span FROM sales.`a``b` WHERE k = 'a '";
+    let select =
+        "SELECT k, id, b, f4, f8, n, m, c, v, hex(y), j, u, d, t, tz, a, span FROM sales.`a``b` WHERE k = 'a '";
     assert_eq!(mariadb.rows(select).await, [expected]);
     mirror.source.run(r#"UPDATE sales."a`b" SET b = b"#).await;
     mirror.flush().await;
@@ -81,7 +82,9 @@ async fn random_changes_end_as_the_source_did_through_kills() {
                 mirror.server.crash_and_restart().await;
                 mirror.admin = mirror.server.client().await;
             }
-            312 => mirror.admin.run(&format!("ALTER ASYNCEVENTLISTENER l (INITPARAMS '{params},replicaRole=false')")).await,
+            312 => {
+                mirror.admin.run(&format!("ALTER ASYNCEVENTLISTENER l (INITPARAMS '{params},replicaRole=false')")).await
+            }
             _ => {}
         }
         mirror.flush().await;
@@ -100,7 +103,10 @@ async fn random_changes_end_as_the_source_did_through_kills() {
 #[ignore = "needs PostgreSQL and MariaDB"]
 async fn schema_changes_are_followed_and_names_that_differ_only_in_case_are_refused() {
     let (mirror, mariadb, params) = start().await;
-    mirror.source.run("CREATE TABLE shed (id int PRIMARY KEY, zone varchar(5)); INSERT INTO shed VALUES (1, 'north')").await;
+    mirror
+        .source
+        .run("CREATE TABLE shed (id int PRIMARY KEY, zone varchar(5)); INSERT INTO shed VALUES (1, 'north')")
+        .await;
     mirror.follow(&params).await;
     mirror.pause().await;
     for change in [
@@ -113,7 +119,10 @@ async fn schema_changes_are_followed_and_names_that_differ_only_in_case_are_refu
     }
     mirror.resume().await;
     mirror.flush().await;
-    assert_eq!(mariadb.rows("SELECT * FROM barn WHERE id IN (1, 5)").await, ["1|north|it's|1", "5|north-north-west|it's|1"]);
+    assert_eq!(
+        mariadb.rows("SELECT * FROM barn WHERE id IN (1, 5)").await,
+        ["1|north|it's|1", "5|north-north-west|it's|1"]
+    );
     mirror.assert_verified().await;
 
     mirror.source.run(r#"ALTER TABLE barn ADD "Sector" text; INSERT INTO barn VALUES (7)"#).await;
@@ -125,7 +134,10 @@ async fn schema_changes_are_followed_and_names_that_differ_only_in_case_are_refu
 async fn a_missing_row_commits_nothing_and_a_stalled_run_loses_its_locks() {
     let (mirror, mariadb, params) = start().await;
     mariadb.run("CREATE TABLE desk (id int PRIMARY KEY, seat int UNIQUE); INSERT INTO desk VALUES (1, 9)").await;
-    mirror.source.run("CREATE TABLE desk (id int PRIMARY KEY, seat int); CREATE TABLE t (LIKE desk INCLUDING ALL)").await;
+    mirror
+        .source
+        .run("CREATE TABLE desk (id int PRIMARY KEY, seat int); CREATE TABLE t (LIKE desk INCLUDING ALL)")
+        .await;
     mirror.source.run("INSERT INTO desk VALUES (1, 1), (2, 2); INSERT INTO t VALUES (1, 0), (2, 0), (3, 0)").await;
     mirror.follow(&params).await;
     mariadb.run("DELETE FROM t WHERE id = 2").await;

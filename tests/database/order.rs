@@ -31,7 +31,10 @@ pub async fn prepare_source(mirror: &Mirror) {
     }
     let attempt = "CREATE FUNCTION attempt(sql text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
         EXECUTE sql; EXCEPTION WHEN integrity_constraint_violation THEN NULL; END $$";
-    mirror.source.run(&format!("ALTER TABLE visit REPLICA IDENTITY FULL; ALTER TABLE twin REPLICA IDENTITY FULL; {attempt}")).await;
+    mirror
+        .source
+        .run(&format!("ALTER TABLE visit REPLICA IDENTITY FULL; ALTER TABLE twin REPLICA IDENTITY FULL; {attempt}"))
+        .await;
 }
 
 /// Transactions over so few values that rows collide all the time. What the source refuses is left out.
@@ -68,7 +71,14 @@ async fn backlogs_end_as_the_source_did(mirror: Mirror, params: String, seeds: s
     mirror.both(&definitions()).await;
     prepare_source(&mirror).await;
     mirror.follow(&params).await;
-    let errors = || mirror.postgres.log().lines().filter(|it| it.contains("ERROR:") && !it.contains("session_replication_role")).count();
+    let errors = || {
+        mirror
+            .postgres
+            .log()
+            .lines()
+            .filter(|it| it.contains("ERROR:") && !it.contains("session_replication_role"))
+            .count()
+    };
     let errors_before = errors();
     for seed in seeds {
         println!("seed {seed}");

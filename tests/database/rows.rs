@@ -36,7 +36,10 @@ async fn every_type_arrives_exactly_in_the_copy_and_in_small_and_large_sets() {
         )
     };
     mirror.both(&format!("{COMMON}; {ODD}")).await;
-    mirror.target.run("ALTER DATABASE target SET DateStyle = 'SQL, DMY'; ALTER DATABASE target SET timezone = 'Asia/Tokyo'").await;
+    mirror
+        .target
+        .run("ALTER DATABASE target SET DateStyle = 'SQL, DMY'; ALTER DATABASE target SET timezone = 'Asia/Tokyo'")
+        .await;
     mirror.source.run(&insert(0, 2600)).await;
     mirror.follow(&mirror.as_plain()).await;
     let tables = ["common", r#""Odd.One""#];
@@ -60,7 +63,10 @@ async fn every_type_arrives_exactly_in_the_copy_and_in_small_and_large_sets() {
 async fn missing_tables_are_made_with_stand_ins_for_the_types_that_the_target_lacks() {
     let mirror = Mirror::new().await;
     let fill = format!(r#"INSERT INTO "Odd.One" SELECT 1, row_number() OVER (), v.* FROM {ODD_VALUES}"#);
-    mirror.source.run(&format!("{ODD}; {fill}; CREATE SCHEMA sales; CREATE TABLE sales.empty (id int PRIMARY KEY)")).await;
+    mirror
+        .source
+        .run(&format!("{ODD}; {fill}; CREATE SCHEMA sales; CREATE TABLE sales.empty (id int PRIMARY KEY)"))
+        .await;
     mirror.follow(&mirror.as_superuser()).await;
     let types = r#"SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = '"Odd.One"'::regclass
         AND attnum BETWEEN 3 AND 8 ORDER BY attnum"#;
@@ -73,7 +79,8 @@ async fn missing_tables_are_made_with_stand_ins_for_the_types_that_the_target_la
 #[ignore = "needs PostgreSQL"]
 async fn a_large_value_that_was_not_sent_stays_even_when_the_key_changes() {
     let mirror = Mirror::new().await;
-    let table = "CREATE TABLE memo (id int PRIMARY KEY, seen int, body text); ALTER TABLE memo ALTER body SET STORAGE EXTERNAL";
+    let table =
+        "CREATE TABLE memo (id int PRIMARY KEY, seen int, body text); ALTER TABLE memo ALTER body SET STORAGE EXTERNAL";
     mirror.source.run(&format!("{table}; INSERT INTO memo VALUES (1, 0, repeat('m', 30000))")).await;
     mirror.follow(&mirror.as_superuser()).await;
     for params in [mirror.as_superuser(), mirror.as_superuser() + ",convertToUpsert=true"] {
@@ -90,7 +97,8 @@ async fn a_large_value_that_was_not_sent_stays_even_when_the_key_changes() {
 #[ignore = "needs PostgreSQL"]
 async fn a_change_to_a_table_without_a_key_meets_one_of_its_twins() {
     let mirror = Mirror::new().await;
-    let table = "CREATE TABLE knock (door text, at point, note json, n numeric); ALTER TABLE knock REPLICA IDENTITY FULL";
+    let table =
+        "CREATE TABLE knock (door text, at point, note json, n numeric); ALTER TABLE knock REPLICA IDENTITY FULL";
     mirror.source.run(table).await;
     mirror.follow(&mirror.as_superuser()).await;
     let some = |count| format!("ctid = ANY (ARRAY(SELECT ctid FROM knock LIMIT {count}))");
@@ -124,7 +132,8 @@ async fn generated_identity_partitioned_and_inherited_tables_are_written_as_they
         INSERT INTO city VALUES (1, 0), (2, 0); INSERT INTO capital VALUES (1, 0), (2, 0)";
     mirror.source.run(rows).await;
     mirror.follow(&mirror.as_plain()).await;
-    let changes = "INSERT INTO plot (w) VALUES (3); UPDATE plot SET w = w + 1, tag = 't'; UPDATE fare SET yr = 2031 WHERE id = 1;
+    let changes =
+        "INSERT INTO plot (w) VALUES (3); UPDATE plot SET w = w + 1, tag = 't'; UPDATE fare SET yr = 2031 WHERE id = 1;
         UPDATE ONLY city SET n = 1 WHERE id = 1; DELETE FROM ONLY city WHERE id = 2";
     mirror.source.run(changes).await;
     mirror.assert_same(&["plot", "bare", "fare_a", "fare_b", "city", "capital"]).await;
@@ -141,9 +150,13 @@ async fn truncates_keep_their_place_also_for_tables_that_foreign_keys_join() {
     let tables = "CREATE TABLE zoo (id int PRIMARY KEY); CREATE TABLE tray (id int PRIMARY KEY);
         CREATE TABLE ape (id int PRIMARY KEY, z int REFERENCES zoo DEFERRABLE)";
     mirror.both(tables).await;
-    mirror.target.run("CREATE TABLE only_here (t int REFERENCES tray ON DELETE CASCADE); GRANT ALL ON only_here TO plain").await;
+    mirror
+        .target
+        .run("CREATE TABLE only_here (t int REFERENCES tray ON DELETE CASCADE); GRANT ALL ON only_here TO plain")
+        .await;
     mirror.follow(&mirror.as_plain()).await;
-    let changes = "INSERT INTO tray VALUES (1); INSERT INTO zoo VALUES (1); INSERT INTO ape VALUES (1, 1); TRUNCATE tray;
+    let changes =
+        "INSERT INTO tray VALUES (1); INSERT INTO zoo VALUES (1); INSERT INTO ape VALUES (1, 1); TRUNCATE tray;
         TRUNCATE zoo CASCADE; INSERT INTO tray VALUES (2); INSERT INTO zoo VALUES (2); INSERT INTO ape VALUES (1, 2)";
     mirror.source.run(changes).await;
     mirror.assert_same(&["zoo", "ape", "tray"]).await;
@@ -158,7 +171,10 @@ async fn truncates_keep_their_place_also_for_tables_that_foreign_keys_join() {
 async fn a_copy_overwrites_the_rows_that_exist_and_leaves_the_others() {
     let mirror = Mirror::new().await;
     mirror.both("CREATE TABLE t (id int PRIMARY KEY, v text)").await;
-    mirror.source.run("CREATE TABLE loose (id int PRIMARY KEY, v text); INSERT INTO loose VALUES (1, 'new'), (2, 'new')").await;
+    mirror
+        .source
+        .run("CREATE TABLE loose (id int PRIMARY KEY, v text); INSERT INTO loose VALUES (1, 'new'), (2, 'new')")
+        .await;
     mirror.source.run("INSERT INTO t SELECT g, 'new' FROM generate_series(1, 12000) g").await;
     let before = "INSERT INTO t VALUES (0, 'own'), (7, 'old'), (11999, 'old');
         CREATE TABLE loose (id int, v text); INSERT INTO loose VALUES (1, 'old')";
@@ -176,7 +192,13 @@ async fn a_transaction_of_several_sets_is_one_transaction_at_the_target() {
     mirror.follow(&mirror.as_superuser()).await;
     mirror.source.run("INSERT INTO heap SELECT g, repeat('z', 1000) FROM generate_series(1, 20000) g").await;
     mirror.flush().await;
-    assert_eq!(mirror.target.value("SELECT count(*), count(DISTINCT xmin::text), count(DISTINCT cmin::text) > 2 FROM heap").await, "20000|1|t");
+    assert_eq!(
+        mirror
+            .target
+            .value("SELECT count(*), count(DISTINCT xmin::text), count(DISTINCT cmin::text) > 2 FROM heap")
+            .await,
+        "20000|1|t"
+    );
 }
 
 #[tokio::test]

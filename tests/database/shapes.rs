@@ -27,7 +27,10 @@ async fn added_renamed_widened_and_dropped_columns_are_followed() {
     assert_eq!(mirror.target.value("SELECT to_regclass('shed')").await, "NULL");
 
     mirror.source.run("ALTER TABLE barn DROP size; INSERT INTO barn VALUES (7, 'here')").await;
-    mirror.target.wait_for_rows("SELECT * FROM barn WHERE id IN (1, 7) ORDER BY id", &["1|north|it's", "7|here|NULL"]).await;
+    mirror
+        .target
+        .wait_for_rows("SELECT * FROM barn WHERE id IN (1, 7) ORDER BY id", &["1|north|it's", "7|here|NULL"])
+        .await;
 }
 
 #[tokio::test]
@@ -40,8 +43,14 @@ async fn without_create_tables_each_change_blocks_with_the_statement_that_makes_
     mirror.obey("it does not exist").await;
     for (change, complaint) in [
         ("ALTER TABLE shed ADD n int DEFAULT 7; INSERT INTO shed VALUES (2, 'a', 8)", r#"no column "n""#),
-        ("ALTER TABLE shed RENAME zone TO sector; INSERT INTO shed VALUES (3, 'b')", r#""zone" was renamed to "sector""#),
-        ("ALTER TABLE shed ALTER sector TYPE varchar(9); INSERT INTO shed VALUES (4, 'ninechars')", "cannot hold every value"),
+        (
+            "ALTER TABLE shed RENAME zone TO sector; INSERT INTO shed VALUES (3, 'b')",
+            r#""zone" was renamed to "sector""#,
+        ),
+        (
+            "ALTER TABLE shed ALTER sector TYPE varchar(9); INSERT INTO shed VALUES (4, 'ninechars')",
+            "cannot hold every value",
+        ),
     ] {
         mirror.assert_same(&["shed"]).await;
         mirror.source.run(change).await;
@@ -83,7 +92,10 @@ async fn a_column_that_would_round_or_cut_blocks_and_a_wider_one_does_not() {
     ];
     for (at, (wide, narrow, value)) in cases.into_iter().enumerate() {
         mirror.target.run(&format!("CREATE TABLE t{at} (id bigint PRIMARY KEY, v {narrow}, n numeric(20,4))")).await;
-        mirror.admin.run(&format!("CREATE TABLE t{at} (id int PRIMARY KEY, v {wide}, n int) ASYNCEVENTLISTENER (l)")).await;
+        mirror
+            .admin
+            .run(&format!("CREATE TABLE t{at} (id int PRIMARY KEY, v {wide}, n int) ASYNCEVENTLISTENER (l)"))
+            .await;
         mirror.admin.run(&format!("INSERT INTO t{at} VALUES (1, '{value}', 5)")).await;
         mirror.obey(&format!("t{at}: column \"v\" cannot hold")).await;
         mirror.target.wait_for_rows(&format!("SELECT v, n FROM t{at}"), &[&format!("{value}|5.0000")]).await;
@@ -129,6 +141,18 @@ async fn hundreds_of_tables_are_made_and_get_the_keys_that_they_are_given_later(
     mirror.admin.run("ALTER TABLE t7 ADD PRIMARY KEY (id)").await;
     mirror.admin.run(&each("UPDATE @ SET v = 'c' WHERE id = 2")).await;
     mirror.flush().await;
-    assert_eq!(mirror.target.value(&format!("SELECT count(*) FROM ({}) t", each("SELECT FROM @ WHERE v = 'c'").replace(';', " UNION ALL"))).await, "200");
-    assert_eq!(mirror.target.value("SELECT count(*) FROM pg_index WHERE indrelid = 't7'::regclass AND indisprimary").await, "1");
+    assert_eq!(
+        mirror
+            .target
+            .value(&format!(
+                "SELECT count(*) FROM ({}) t",
+                each("SELECT FROM @ WHERE v = 'c'").replace(';', " UNION ALL")
+            ))
+            .await,
+        "200"
+    );
+    assert_eq!(
+        mirror.target.value("SELECT count(*) FROM pg_index WHERE indrelid = 't7'::regclass AND indisprimary").await,
+        "1"
+    );
 }

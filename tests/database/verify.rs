@@ -47,7 +47,12 @@ async fn rows_that_keep_changing_and_changing_back_raise_no_alarm_and_hide_none(
     let (is_done, hosted) = (Cell::new(false), mirror.server.client().await);
     let write = async {
         while !is_done.get() {
-            for change in ["UPDATE @ SET n = 1 - n WHERE id = 1", "INSERT INTO @ VALUES (4, 0)", "UPDATE @ SET n = n + 1 WHERE id = 2", "DELETE FROM @ WHERE id = 4"] {
+            for change in [
+                "UPDATE @ SET n = 1 - n WHERE id = 1",
+                "INSERT INTO @ VALUES (4, 0)",
+                "UPDATE @ SET n = n + 1 WHERE id = 2",
+                "DELETE FROM @ WHERE id = 4",
+            ] {
                 mirror.source.run(&change.replace('@', "t")).await;
                 hosted.run(&change.replace('@', "h")).await;
             }
@@ -67,11 +72,15 @@ async fn rows_that_keep_changing_and_changing_back_raise_no_alarm_and_hide_none(
 #[ignore = "needs PostgreSQL"]
 async fn rows_are_compared_after_their_mappings() {
     let mirror = Mirror::new().await;
-    let tables = "CREATE TABLE eu (id int PRIMARY KEY, total int, secret text); CREATE TABLE us (LIKE eu INCLUDING ALL);
+    let tables =
+        "CREATE TABLE eu (id int PRIMARY KEY, total int, secret text); CREATE TABLE us (LIKE eu INCLUDING ALL);
         INSERT INTO eu VALUES (1, 5, 'x'), (2, 50, 'y'); INSERT INTO us VALUES (3, 70, 'z')";
     mirror.source.run(tables).await;
     mirror.listen(&mirror.as_superuser()).await;
-    mirror.admin.run("MAPPINGS FOR l SOURCE 'public.*' TABLE 'shop.orders' COLUMNS (id, total AS amount) WHERE (total > 10)").await;
+    mirror
+        .admin
+        .run("MAPPINGS FOR l SOURCE 'public.*' TABLE 'shop.orders' COLUMNS (id, total AS amount) WHERE (total > 10)")
+        .await;
     mirror.capture().await;
     mirror.flush().await;
     mirror.source.run("UPDATE eu SET total = 55 - total").await;
@@ -87,7 +96,10 @@ async fn sequences_move_past_the_rows_and_never_back() {
         CREATE TABLE a (id serial PRIMARY KEY, down int GENERATED ALWAYS AS IDENTITY (INCREMENT -1), n int DEFAULT nextval('shared'));
         CREATE TABLE one (id serial PRIMARY KEY); CREATE TABLE empty (id serial PRIMARY KEY)";
     mirror.both(tables).await;
-    mirror.source.run("INSERT INTO b VALUES (2); INSERT INTO a (n) VALUES (7), (8), (9); INSERT INTO one DEFAULT VALUES").await;
+    mirror
+        .source
+        .run("INSERT INTO b VALUES (2); INSERT INTO a (n) VALUES (7), (8), (9); INSERT INTO one DEFAULT VALUES")
+        .await;
     mirror.follow(&mirror.as_plain()).await;
     mirror.admin.run("CALL SYS.SYNC_SEQUENCES('l')").await;
     assert_eq!(mirror.target.value("INSERT INTO a DEFAULT VALUES RETURNING *").await, "4|-4|10");
