@@ -34,7 +34,7 @@ pub struct Statement {
 #[derive(Debug)]
 pub enum Kind {
     Session(session::Statement),
-    Hosted(hosted::Statement),
+    Hosted(Box<hosted::Statement>),
     Admin(admin::Statement),
 }
 
@@ -76,7 +76,7 @@ fn parse_statement(text: &str) -> Result<Kind> {
         let statement = hosted::parse(reader)?;
         match admin::view_of(&statement) {
             Some(view) => Kind::Admin(admin::Statement::Select { view, query: statement.into() }),
-            None => Kind::Hosted(statement),
+            None => Kind::Hosted(statement.into()),
         }
     };
     reader.expect_end()?;

@@ -31,7 +31,8 @@ async fn pgbench_reaches_the_target_exactly_once_through_twenty_kills() {
     let watch = async {
         while !is_done.get() {
             if let Ok(target) = Client::try_connect(&target_url).await {
-                sums_seen.borrow_mut().extend(target.try_rows(SUMS).await.unwrap_or_default());
+                let sums = target.try_rows(SUMS).await.unwrap_or_default();
+                sums_seen.borrow_mut().extend(sums);
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }

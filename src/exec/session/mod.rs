@@ -49,7 +49,7 @@ pub struct Prepared {
 
 enum Plan {
     Control(sql::session::Statement),
-    Hosted { prepared: hosted::Prepared, defines: bool },
+    Hosted { prepared: Box<hosted::Prepared>, defines: bool },
     Admin(sql::admin::Statement),
 }
 
@@ -152,11 +152,11 @@ impl Session {
                 self.admin.describe(&statement, parameter_oids).map(|description| (description, Plan::Admin(statement)))
             }
             Kind::Hosted(statement) => {
-                let defines = matches!(statement, sql::hosted::Statement::Define(_));
+                let defines = matches!(*statement, sql::hosted::Statement::Define(_));
                 let timeout = self.settings().statement_timeout();
                 let prepared =
-                    self.interrupt.guard(timeout, self.transaction.hosted.prepare(statement, parameter_oids));
-                prepared.await.map(|prepared| (prepared.description.clone(), Plan::Hosted { prepared, defines }))
+                    self.interrupt.guard(timeout, self.transaction.hosted.prepare(*statement, parameter_oids));
+                prepared.await.map(|it| (it.description.clone(), Plan::Hosted { prepared: it.into(), defines }))
             }
         };
         let (description, plan) = planned.map_err(|error| sql::shift(error, offset))?;

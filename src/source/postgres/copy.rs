@@ -222,7 +222,7 @@ async fn copy_rows(
                     block.push(Change { header, before: None, after });
                 }
                 Some((tag, _)) => is_finished = tag == b'Z',
-                None => drop(connection.reader.fill().await?),
+                None => _ = connection.reader.fill().await?,
             }
         }
         let rows = block.count();

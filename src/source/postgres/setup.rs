@@ -208,8 +208,8 @@ fn warnings(source: &SourceDefinition, survey: &Survey) -> Notices {
         };
         survey.tables.iter().any(has_it)
     };
-    let lists: [(_, _, &dyn Fn(&Pattern) -> bool); 4] = [
-        ("INCLUDE", &source.filter.include, &names_table),
+    let lists = [
+        ("INCLUDE", &source.filter.include, &names_table as &dyn Fn(&Pattern) -> bool),
         ("EXCLUDE", &source.filter.exclude, &names_table),
         ("INSERTONLY", &options(source).insert_only, &names_table),
         ("EXCLUDECOLUMNS", &options(source).exclude_columns, &names_column),
