@@ -184,7 +184,7 @@ impl Cluster {
         if self.is_alone() {
             self.check_seeds(&seeds).await?;
         }
-        let must_register = !papers.has_joined || self.membership().voter_ids().eq([self.node]);
+        let must_register = !self.is_voter(self.node) || self.membership().voter_ids().eq([self.node]);
 
         if let Some(listener) = listener {
             self.spawn(self.arc().accept_peers(listener));

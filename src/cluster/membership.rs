@@ -30,11 +30,11 @@ const CHANGE_TIME: Duration = Duration::from_secs(8);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Whose data directory this is: the file `member` beside the journal.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Papers {
     pub node: NodeId,
     pub name: Name,
-    /// It has been a voter. If the group knows it no more, it was removed.
+    /// The group has had it, if only as a learner. If the group knows it no more, it was removed.
     pub has_joined: bool,
 }
 
@@ -60,6 +60,7 @@ pub struct Enrolment {
 
 #[derive(Serialize, Deserialize)]
 pub enum Admission {
+    /// The group has it, and a change of leader cannot undo that.
     Admitted,
     /// The leader is at this address.
     Redirected(String),
@@ -153,14 +154,15 @@ impl Cluster {
     /// Keeps this member in the Raft group. Returns why it cannot be.
     pub(super) async fn stay_enrolled(&self, mut papers: Papers, seeds: Vec<String>) -> Result<()> {
         let (mut in_touch, mut reminded) = (Instant::now(), Instant::now() - REMINDER_INTERVAL + PATIENCE);
+        let mut is_admitted = self.is_voter(self.node);
         loop {
+            let mut due = Papers { has_joined: papers.has_joined || is_admitted, ..papers.clone() };
             if self.is_enrolled() && self.has_lease() {
-                in_touch = Instant::now();
-                if !papers.has_joined || papers.name != self.description.name {
-                    (papers.has_joined, papers.name) = (true, self.description.name.clone());
-                    let (papers, state) = (papers.clone(), self.state.clone());
-                    blocking(move || papers.save(state.data_dir())).await?;
-                }
+                (in_touch, due.name) = (Instant::now(), self.name().clone());
+            }
+            if due != papers {
+                let state = self.state.clone();
+                papers = blocking(move || due.save(state.data_dir()).map(|()| due)).await?;
             }
             // A member that is out of touch asks too, since that is how it learns of its removal.
             if self.is_enrolled() && in_touch.elapsed() < LEASE {
@@ -169,6 +171,7 @@ impl Cluster {
             }
             let enrolment = Enrolment { node: self.description.clone(), has_joined: papers.has_joined };
             match self.enrol(&enrolment, &seeds).await {
+                Ok(Admission::Admitted) => is_admitted = true,
                 Ok(Admission::Refused(error)) => return Err(error),
                 Err(error) if !papers.has_joined && is_mismatch(&error) => return Err(error),
                 Err(error) if reminded.elapsed() > REMINDER_INTERVAL => {
@@ -241,13 +244,15 @@ impl Cluster {
             tracing::warn!("member {} is back with an empty data directory, and replaces its old self", node.name);
             self.remove_node(namesake).await?;
         }
+        // It votes only once its papers say that it has joined, or a crash could undo its removal.
         if known.as_ref() != Some(node) {
             self.change_members(ChangeMembers::SetNodes(BTreeMap::from([(id, node.clone())]))).await?;
-        } else if !self.is_voter(id) && self.live().contains(&id) {
+        } else if *has_joined && !self.is_voter(id) && self.live().contains(&id) {
             self.change_members(ChangeMembers::AddVoterIds([id].into())).await?;
             tracing::info!("member {} has caught up and joined", node.name);
         }
-        Ok(Admission::Admitted)
+        let is_committed = self.metrics(|metrics| metrics.committed_membership_config.get_node(&id).is_some());
+        is_committed.then_some(Admission::Admitted).ok_or_else(no_quorum)
     }
 
     async fn outlives_its_lease(&self, node: NodeId) -> bool {

@@ -1,6 +1,7 @@
 //! Joining, leaving, and life without a quorum.
 
 use super::group::*;
+use super::network::Cut;
 use crate::support::*;
 
 const MEMBERS: &str = "SELECT id, status FROM sys.members ORDER BY id";
@@ -91,7 +92,7 @@ async fn a_commit_whose_outcome_is_unknown_says_so() {
     client.run("CREATE TABLE t (id int PRIMARY KEY)").await;
     client.run("BEGIN; INSERT INTO t VALUES (1)").await;
     // The others get the commit, but the leader never hears that they have.
-    group.network.cut((0..3).map(|other| super::network::Cut::Bytes(other, leader)));
+    group.network.cut((0..3).map(|other| Cut::Bytes(other, leader)));
     assert_eq!(client.sqlstate("COMMIT").await, "40003");
     group[(leader + 1) % 3].client().await.wait_for_rows("SELECT id FROM t", &["1"]).await;
 }
@@ -151,6 +152,30 @@ async fn removed_members_stop_and_stay_out() {
     client.wait_for_rows("SELECT id, is_leader FROM sys.members", &[&format!("{}|t", name(last))]).await;
     assert_eq!(client.sqlstate(&remove(last)).await, "55000");
     client.run("CREATE TABLE t (id int)").await;
+}
+
+#[tokio::test]
+async fn a_member_that_is_removed_while_it_joins_or_just_after_stays_out() {
+    let mut group = Group::start(&["default"]).await;
+    let client = group[0].client().await;
+    let stuck = group.add(Server::stopped(), "default").await;
+    group.network.cut([Cut::Calls(0, stuck)]);
+    group.spawn(stuck);
+    client.wait_for_rows(MEMBERS, &["A|RUNNING", "B|JOINING"]).await;
+    let papers = group[stuck].data_dir().join("member");
+    eventually("its papers", async || std::fs::read(&papers).unwrap().ends_with(&[1])).await;
+    client.run("CALL SYS.REMOVE_MEMBER('b')").await;
+    assert!(!group[stuck].exited().await.success());
+    group[stuck].wait_for_log("was removed from its cluster").await;
+
+    let brief = group.add(Server::stopped(), "default").await;
+    group.launch(brief).await;
+    group[brief].kill();
+    client.wait_for_rows(MEMBERS, &["A|RUNNING", "C|UNREACHABLE"]).await;
+    client.run("CALL SYS.REMOVE_MEMBER('c')").await;
+    group.spawn(brief);
+    assert!(!group[brief].exited().await.success());
+    assert_eq!(client.rows(MEMBERS).await, ["A|RUNNING"]);
 }
 
 #[tokio::test]
