@@ -1,4 +1,4 @@
-//! The recipe of `docs/cluster.md`.
+//! The recipe of the README.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -23,8 +23,8 @@ impl Drop for Shell {
 
 /// The shell blocks of the recipe as they are typed, but on ports that are free.
 fn recipe() -> String {
-    let page = include_str!("../../docs/cluster.md");
-    let section = page.split("\n## ").find(|section| section.starts_with("Try it")).unwrap();
+    let page = include_str!("../../README.md");
+    let section = page.split("\n## ").find(|section| section.starts_with("A cluster")).unwrap();
     let mut script: String = section.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
     let ports: BTreeMap<_, _> = [1541, 1542, 1543, 1551, 1552, 1553].map(|port| (port, free_port())).into();
     for port in ports.keys() {
