@@ -79,8 +79,8 @@ impl<'a> Accumulator<'a> {
             Kind::Count => return Ok(bytes),
             _ if self.count == 1 => value.into_owned(),
             Kind::Sum | Kind::Average => number::calculate(Arithmetic::Add, &self.value, &value, *ty)?,
-            Kind::Min if value.compare(&self.value).is_le() => value.into_owned(),
-            Kind::Max if value.compare(&self.value).is_ge() => value.into_owned(),
+            Kind::Min if value.compare_as(&self.value, *ty).is_le() => value.into_owned(),
+            Kind::Max if value.compare_as(&self.value, *ty).is_ge() => value.into_owned(),
             Kind::Min | Kind::Max => return Ok(bytes),
         };
         Ok(bytes)

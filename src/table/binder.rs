@@ -101,6 +101,7 @@ impl Binder {
             ExprKind::Arithmetic(operator, operands) => self.arithmetic(*operator, operands),
             ExprKind::Between(operands) => self.between(operands),
             ExprKind::In(value, members) => self.in_list(value, members),
+            ExprKind::AnyOf(value, members) => self.any_of(value, members),
             ExprKind::InArray { operands, element } => self.in_array(operands, *element),
             ExprKind::Case { subject, branches, otherwise } => {
                 self.conditionally(|binder| binder.case(subject.as_deref(), branches, otherwise.as_deref()))
@@ -283,12 +284,40 @@ impl Binder {
         self.node(Operation::Junction { decided_by: false }, vec![above, below], Type::Bool)
     }
 
+    /// As in PostgreSQL, two or more members that read no column take one type with the value, so a
+    /// `real` is `IN (0.1, 0.2)` though it does not equal `0.1`. Any other member is compared by itself.
     fn in_list(&mut self, value: &Expr, members: &[Expr]) -> Result<Node> {
         let (value, members) = (self.bind(value)?, self.all(members)?);
-        let mut types = members.iter().map(|member| member.ty.base).filter(|ty| *ty != Type::Unknown);
-        let ty = types.try_fold(value.ty.base, |ty, member| typing::compared(Comparison::Equal, ty, member))?;
-        let ty = typing::compared(Comparison::Equal, ty, ty)?;
-        let members = members.into_iter().map(|member| self.comparable(member, ty)).collect::<Result<_>>()?;
+        let (fixed, mut single): (Vec<_>, _) = members.into_iter().partition(|member| member.varies < Varies::ByRow);
+        let mut tests = Vec::new();
+        match typing::common("IN", [&value].into_iter().chain(&fixed).map(|node| node.ty.base)) {
+            Ok(element) if fixed.len() > 1 => {
+                let value = self.repeat(&value)?;
+                tests.push(self.among(value, fixed, element)?);
+            }
+            _ => single.extend(fixed),
+        }
+        for member in single {
+            let value = self.repeat(&value)?;
+            tests.push(self.compare(Comparison::Equal, value, member)?);
+        }
+        match <[Node; 1]>::try_from(tests) {
+            Ok([only]) => Ok(only),
+            Err(tests) => self.node(Operation::Junction { decided_by: true }, tests, Type::Bool),
+        }
+    }
+
+    fn any_of(&mut self, value: &Expr, members: &[Expr]) -> Result<Node> {
+        let (value, members) = (self.bind(value)?, self.all(members)?);
+        let types = members.iter().map(|member| member.ty.base);
+        let element = if members.is_empty() { value.ty.base } else { typing::common("ARRAY", types)? };
+        self.among(value, members, element)
+    }
+
+    fn among(&mut self, value: Node, members: Vec<Node>, element: Type) -> Result<Node> {
+        let ty = typing::compared(Comparison::Equal, value.ty.base, element)?;
+        let convert = |member| self.implicit(member, element).and_then(|member| self.comparable(member, ty));
+        let members = members.into_iter().map(convert).collect::<Result<_>>()?;
         let set = self.node(Operation::List, members, Type::Other)?;
         self.contains(value, ty, set)
     }

@@ -36,7 +36,8 @@ impl Coercion {
 /// Whether every value of one type is, as it stands and with the same text, a value of the other.
 pub fn is_free(from: TypeName, to: TypeName) -> bool {
     let widens = match (from.base, to.base) {
-        (Type::Varchar | Type::Text | Type::Name, to) => to.is_string(),
+        // As `char`, values that differ in trailing spaces become one.
+        (Type::Varchar | Type::Text | Type::Name, to) => to.is_string() && to != Type::Char,
         (from, to) => from < to && from.is_integer() && to.is_integer(),
     };
     from == to || to.size.is_none() && (from.base == to.base || widens)

@@ -167,7 +167,9 @@ impl Node {
             }
             Operation::Extreme { greatest } => {
                 let values = (0..self.operands.len()).map(operand).collect::<Result<Vec<_>>>()?;
-                let order = |a: &Value, b: &Value| if *greatest { b.compare(a) } else { a.compare(b) };
+                let order = |a: &Value, b: &Value| {
+                    if *greatest { b.compare_as(a, self.ty.base) } else { a.compare_as(b, self.ty.base) }
+                };
                 values.into_iter().filter(|value| !value.is_null()).min_by(order).unwrap_or(Value::Null)
             }
             Operation::Call(function) => {

@@ -141,6 +141,14 @@ impl<'a> Value<'a> {
             }
         }
     }
+
+    /// For values that were not brought into the form in which they compare: `char` keeps its padding.
+    pub fn compare_as(&self, other: &Value<'_>, ty: Type) -> Ordering {
+        match (self, other, ty) {
+            (Value::Text(a), Value::Text(b), Type::Char) => a.trim_end_matches(' ').cmp(b.trim_end_matches(' ')),
+            _ => self.compare(other),
+        }
+    }
 }
 
 impl From<String> for Value<'_> {

@@ -155,6 +155,21 @@ INSERT INTO g VALUES (DEFAULT, 2), (DEFAULT, 3) RETURNING *
 INSERT INTO g (v) VALUES (4)
 UPDATE g SET id = 5
 
+-- A comparison in another type than the column's finds the same rows by key as by a scan
+CREATE TABLE v (v varchar(3) PRIMARY KEY, c char(3), f real)
+INSERT INTO v VALUES ('a', 'a', 0.1), ('a ', 'b', 0.5), ('b  ', E'a\t', 0.2)
+SELECT * FROM v WHERE v = 'a'::char(3)
+SELECT * FROM v WHERE v::bpchar = 'b'
+SELECT * FROM v WHERE v IN ('a'::char(2))
+SELECT * FROM v WHERE v IN ('a'::char(2), 'b'::char(2))
+SELECT * FROM v WHERE v = ANY(ARRAY['a'::char(2), 'b'])
+SELECT * FROM v WHERE v = ANY('{a,b}'::bpchar[])
+SELECT v, c IN ('a '::text, 'b '::text), c IN ('a '::text), c = ANY(ARRAY['a ', 'b']), v IN (c, 'x', 'a '::text) FROM v
+SELECT v, f IN (0.1, 0.2), f IN (0.1), f NOT IN (0.1, 1), f = ANY(ARRAY[0.1, 0.5]), f = ANY(ARRAY[]::real[]) FROM v
+SELECT min(c), max(c), greatest('a'::char(1), 'a'::char(3)), least('a'::char(3), 'a'::char(1)) FROM v
+SELECT 1 IN (1, 'a'::text)
+SELECT 1 = ANY(ARRAY[1, 'a'::text])
+
 -- The types of parameters
 SELECT $1::int + $2, $3 || 'a', $4 = true
 SELECT name FROM t WHERE id = $1 AND name = $2 AND code = $3 AND added > $4 AND name LIKE $5 LIMIT $6 OFFSET $7

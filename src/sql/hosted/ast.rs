@@ -270,6 +270,8 @@ pub enum ExprKind {
     /// The value, and its lower and upper bound.
     Between(Box<[Expr; 3]>),
     In(Box<Expr>, Vec<Expr>),
+    /// `= ANY(ARRAY[...])`, whose members settle their type without the value.
+    AnyOf(Box<Expr>, Vec<Expr>),
     /// `value = ANY(array)`, where the array may have been cast to one of `element`.
     InArray {
         operands: Box<[Expr; 2]>,

@@ -212,7 +212,7 @@ impl Climber<'_, '_> {
         if let Some(element) = element {
             members = members.into_iter().map(|member| cast_to(member, element.into())).collect();
         }
-        Ok(ExprKind::In(left.into(), members))
+        Ok(ExprKind::AnyOf(left.into(), members))
     }
 
     fn membership(&mut self, left: Expr) -> Result<ExprKind> {
