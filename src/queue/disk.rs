@@ -32,6 +32,8 @@ pub struct Disks {
     instance: String,
     next_segment: AtomicU64,
     volumes: Mutex<BTreeMap<VolumeId, Arc<Volume>>>,
+    /// By number, every segment that is in use. A sweep spares them, under whatever path it meets them.
+    in_use: Arc<Mutex<BTreeSet<u64>>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -47,6 +49,7 @@ struct Volume {
     prefix: String,
     used: AtomicU64,
     space: Space,
+    in_use: Arc<Mutex<BTreeSet<u64>>>,
 }
 
 /// A segment, as a checkpoint names it.
@@ -62,8 +65,9 @@ impl Disks {
     pub fn open(data_dir: &Path, instance: String, kept: &[SegmentEntry]) -> Result<(Disks, Vec<Arc<Segment>>)> {
         let numbers: BTreeSet<u64> = kept.iter().map(|entry| entry.number).collect();
         let next_segment = AtomicU64::new(numbers.last().map_or(1, |last| last + 1));
-        let disks = Disks { data_dir: data_dir.to_owned(), instance, next_segment, volumes: Mutex::default() };
-        let segments = kept.iter().map(|entry| Segment::reopen(disks.volume(&entry.volume, &numbers), entry));
+        let in_use = Arc::new(Mutex::new(numbers));
+        let disks = Disks { data_dir: data_dir.to_owned(), instance, next_segment, volumes: Mutex::default(), in_use };
+        let segments = kept.iter().map(|entry| Segment::reopen(disks.volume(&entry.volume), entry));
         let segments = segments.collect::<Result<_>>()?;
         Ok((disks, segments))
     }
@@ -73,7 +77,7 @@ impl Disks {
         let directories = if definition.directories.is_empty() { &in_data_dir[..] } else { &definition.directories };
         let volumes = directories.iter().map(|directory| {
             let id = VolumeId { store: definition.id, directory: directory.path.clone() };
-            (self.volume(&id, &BTreeSet::new()), directory.limit_mb.map_or(u64::MAX, |mb| u64::from(mb) * MB))
+            (self.volume(&id), directory.limit_mb.map_or(u64::MAX, |mb| u64::from(mb) * MB))
         });
         let volumes: Vec<_> = volumes.collect();
         // A small store needs small segments, or it would free nothing until it was empty.
@@ -84,7 +88,7 @@ impl Disks {
 
     /// An empty file that is to take the bytes of another member's segment.
     pub fn create_like(&self, entry: &SegmentEntry) -> Result<Arc<Segment>> {
-        self.create(self.volume(&entry.volume, &BTreeSet::new()))
+        self.create(self.volume(&entry.volume))
     }
 
     fn create(&self, volume: Arc<Volume>) -> Result<Arc<Segment>> {
@@ -95,12 +99,13 @@ impl Disks {
         Ok(Arc::new(segment))
     }
 
-    fn volume(&self, id: &VolumeId, kept: &BTreeSet<u64>) -> Arc<Volume> {
+    fn volume(&self, id: &VolumeId) -> Arc<Volume> {
         let mut volumes = self.volumes.lock();
         let volume = volumes.entry(id.clone()).or_insert_with(|| {
             let (path, prefix) = (self.data_dir.join(&id.directory), format!("{}-{}-", self.instance, id.store));
-            let volume = Volume { id: id.clone(), space: Space::new(&path), path, prefix, used: AtomicU64::new(0) };
-            if let Err(cause) = volume.sweep(kept) {
+            let (space, in_use) = (Space::new(&path), self.in_use.clone());
+            let volume = Volume { id: id.clone(), space, path, prefix, used: AtomicU64::new(0), in_use };
+            if let Err(cause) = volume.sweep() {
                 // Apply cannot fail. A directory that cannot be used reports no space, which stops writers.
                 tracing::error!("cannot use a disk store's directory: {}", Error::io(&volume.path, cause));
             }
@@ -111,12 +116,12 @@ impl Disks {
 }
 
 impl Volume {
-    fn sweep(&self, kept: &BTreeSet<u64>) -> std::io::Result<()> {
+    fn sweep(&self) -> std::io::Result<()> {
         fs::create_dir_all(&self.path)?;
         for file in fs::read_dir(&self.path)? {
             let path = file?.path();
             let number = path.file_stem().and_then(|stem| stem.to_str()?.strip_prefix(&self.prefix)?.parse().ok());
-            if number.is_some_and(|number| !kept.contains(&number)) {
+            if number.is_some_and(|number| !self.in_use.lock().contains(&number)) {
                 fs::remove_file(path)?;
             }
         }
@@ -195,6 +200,7 @@ pub struct Segment {
 impl Segment {
     fn new(volume: Arc<Volume>, number: u64, checkpointed: bool) -> Segment {
         let path = volume.path.join(format!("{}{number:08}.segment", volume.prefix));
+        volume.in_use.lock().insert(number);
         Segment { volume, number, path, bytes: 0.into(), synced_bytes: 0.into(), checkpointed: checkpointed.into() }
     }
 
@@ -267,6 +273,7 @@ impl Drop for Segment {
             // A file that stays is swept at the next start.
             fs::remove_file(&self.path).ok();
             self.volume.used.fetch_sub(self.bytes(), Relaxed);
+            self.volume.in_use.lock().remove(&self.number);
         }
     }
 }

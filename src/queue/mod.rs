@@ -12,6 +12,8 @@ mod copy;
 mod disk;
 mod intake;
 mod ledger;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};

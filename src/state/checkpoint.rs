@@ -90,7 +90,6 @@ impl Image {
         let segments = self.segments();
         for (segment, _) in &segments {
             segment.sync().unwrap_or_else(|error| storage::halt(&error));
-            segment.set_checkpointed(true);
         }
         let (path, draft) = (data_dir.join(FILE_NAME), data_dir.join("checkpoint.draft"));
         let mut file = RecordWriter::create(&draft, FORMAT)?;
@@ -108,6 +107,8 @@ impl Image {
         self.tables.save(&mut file)?;
         file.finish()?;
         fs::rename(&draft, &path).map_err(|cause| Error::io(&path, cause))?;
+        // Not before, or an attempt that fails would keep their files after they are delivered.
+        segments.iter().for_each(|(segment, _)| segment.set_checkpointed(true));
         storage::sync_directory(data_dir).unwrap_or_else(|error| storage::halt(&error));
         self.handle(&path, catalog_records, segments)
     }

@@ -161,12 +161,13 @@ impl State {
     fn checkpoint_with(&self, catalog_store: &CatalogStore) -> Result<Arc<Checkpoint>> {
         self.persist_queues_gently()?;
         let image = {
-            let mut machine = self.machine.lock();
+            // An applier, since this may be what ends a store's failing.
+            let machine = &mut self.applier().machine;
             for queue in machine.queues.values_mut() {
                 while queue.persist_some()? {}
             }
             self.bytes_since_checkpoint.store(0, Relaxed);
-            Image::of(&machine)
+            Image::of(machine)
         };
         let previous = self.last_checkpoint();
         let catalog_records = match &previous {
@@ -220,7 +221,9 @@ impl State {
         let is_tight = || self.stores.all().iter().any(|(_, store)| store.percent_full() >= 50 || store.room() <= cost);
         let has_new_definitions =
             cost < CHECKPOINT_EVERY_BYTES && last.catalog.version != self.catalog.borrow().version;
-        ((garbage > 0 || applied > cost.max(1 << 20)) && is_tight())
+        // A store that fails gets no more writes, so only a checkpoint can find that it works again.
+        self.stores.is_any_failing()
+            || ((garbage > 0 || applied > cost.max(1 << 20)) && is_tight())
             || (age > Duration::from_secs(5) && (garbage > cost || has_new_definitions))
     }
 
@@ -316,6 +319,12 @@ impl State {
 
     pub fn wanted_copies(&self, source: Id) -> Vec<WantedCopy> {
         self.machine.lock().queues.iter().flat_map(|(&listener, queue)| queue.wanted_copies(listener, source)).collect()
+    }
+
+    /// Whether the last word on this trouble is that it lasts.
+    pub fn is_alerted(&self, subject: &str, kind: &str) -> bool {
+        let alerts = &self.machine.lock().registers.alerts;
+        alerts.iter().find(|alert| alert.subject == subject && alert.kind == kind).is_some_and(|last| !last.resolved)
     }
 
     /// The latest, oldest first.

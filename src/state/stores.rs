@@ -58,6 +58,10 @@ impl Stores {
         *self.failing.write() = failing;
     }
 
+    pub fn is_any_failing(&self) -> bool {
+        !self.failing.read().is_empty()
+    }
+
     pub fn full(&self) -> BTreeSet<Name> {
         let full = self.all().into_iter().filter(|(_, store)| store.room() < LEAST_ROOM).map(|(name, _)| name);
         full.chain(self.failing.read().clone()).collect()

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use super::group::{FLUSH, audited_table};
 use crate::support::*;
 
 fn segments(server: &Server) -> Vec<PathBuf> {
@@ -98,9 +99,15 @@ async fn a_checkpoint_that_cannot_be_written_raises_an_alert_and_is_tried_again(
     let server = Server::start().await;
     let (client, obstacle) = (server.client().await, server.data_dir().join("checkpoint.draft"));
     eventually("the first checkpoint to end", async || fs::create_dir(&obstacle).is_ok()).await;
-    client.run("CREATE TABLE t (id int)").await;
+    client.run(&format!("{}; INSERT INTO t VALUES (1)", audited_table("", "default"))).await;
     server.wait_for_log("no checkpoint can be written").await;
-    client.run("INSERT INTO t VALUES (1)").await;
+    client.run("INSERT INTO t VALUES (2)").await;
+
+    // What the attempts have written must go once it is delivered: the disk may be full.
+    let files = || fs::read_dir(server.data_dir().join("queues")).unwrap().count();
+    eventually("a segment", async || files() > 0).await;
+    client.run(&format!("CALL SYS.START_ASYNC_EVENT_LISTENER('audit'); {FLUSH}")).await;
+    eventually("no segment", async || files() == 0).await;
     fs::remove_dir(&obstacle).unwrap();
     client.wait_for_rows("SELECT count(*) FROM sys.alerts WHERE kind = 'checkpoint'", &["2"]).await;
 }

@@ -121,3 +121,34 @@ async fn damaged_files_are_named_and_nothing_is_skipped() {
     it.wait_for_queue("state, queued", "blocked|10").await;
     assert!(it.queue("last_error").await.contains(name));
 }
+
+#[tokio::test]
+async fn a_store_keeps_its_backlog_when_its_directory_is_given_by_another_path() {
+    let mut it = Recording::with_setup("CREATE DISKSTORE s 'spill'", "DISKSTORENAME s MAXQUEUEMEMORY 1").await;
+    let count = queue_up(&it, 0..12).await;
+    it.client.run("ALTER DISKSTORE s ('./spill' 100)").await;
+    it.server.restart().await;
+    it.client = it.server.client().await;
+    it.client.run(&format!("ALTER DISKSTORE s ('{}')", it.server.data_dir().join("spill").display())).await;
+    it.call("START_ASYNC_EVENT_LISTENER").await;
+    it.flush().await;
+    assert_eq!(it.sequences(), Vec::from_iter(1..=count));
+}
+
+#[tokio::test]
+async fn a_store_that_could_not_be_written_takes_writes_again_once_it_can() {
+    let it = Recording::with_setup("CREATE DISKSTORE s 'spill'", "DISKSTORENAME s MAXQUEUEMEMORY 1").await;
+    let directory = it.server.data_dir().join("spill");
+    fs::remove_dir(&directory).unwrap();
+    fs::write(&directory, "in the way").unwrap();
+    it.client.run(&insert(0..120, &"x".repeat(10_000))).await;
+    it.server.wait_for_log("alert").await;
+    let write = "INSERT INTO t VALUES (-1, 'a') RETURNING id";
+    assert_eq!(it.client.sqlstate(write).await, "53100");
+
+    fs::remove_file(&directory).unwrap();
+    it.client.wait_for_rows(write, &["-1"]).await;
+    it.call("START_ASYNC_EVENT_LISTENER").await;
+    it.flush().await;
+    assert_eq!(it.sequences(), Vec::from_iter(1..=121));
+}
