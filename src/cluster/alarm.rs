@@ -13,11 +13,17 @@ pub struct Alarm {
     subject: String,
     kind: &'static str,
     raised: Option<Instant>,
+    is_inherited: bool,
 }
 
 impl Alarm {
     pub fn new(subject: String, kind: &'static str) -> Alarm {
-        Alarm { subject, kind, raised: None }
+        Alarm { subject, kind, raised: None, is_inherited: false }
+    }
+
+    /// For whoever takes a subject over: it also notes the recovery from what an earlier run raised.
+    pub fn inherited(cluster: &Cluster, subject: String, kind: &'static str) -> Alarm {
+        Alarm { is_inherited: cluster.state().is_alerted(&subject, kind), ..Alarm::new(subject, kind) }
     }
 
     /// Call for as long as the trouble lasts: repeats are a minute apart.
@@ -31,7 +37,7 @@ impl Alarm {
 
     /// Notes the recovery, if there was trouble.
     pub fn clear(&mut self, cluster: &Cluster) {
-        if self.raised.take().is_some() {
+        if self.raised.take().is_some() | std::mem::take(&mut self.is_inherited) {
             tracing::info!(kind = self.kind, "{} has recovered", self.subject);
             self.record(cluster, "recovered".into(), true);
         }

@@ -191,18 +191,18 @@ impl Cluster {
         let catalog = self.state.catalog();
         let mut earlier = std::mem::take(alarms);
         for role in roles(&catalog) {
-            let alarm = earlier.remove(&role.id);
+            let inherit = || Alarm::inherited(self, format!("{} {}", role.kind, role.name), "no_member");
+            let alarm = alarms.entry(role.id).or_insert(earlier.remove(&role.id).unwrap_or_else(inherit));
             if catalog.placements.contains_key(&role.id) {
-                alarm.into_iter().for_each(|mut alarm| alarm.clear(self));
+                alarm.clear(self);
                 continue;
             }
-            let alarm = alarm.unwrap_or_else(|| Alarm::new(format!("{} {}", role.kind, role.name), "no_member"));
             let message = format!(
                 "no live member is in its server groups ({}), so its changes wait. \
                  Start a member with those --server-groups, or alter its SERVER GROUPS.",
                 role.group_list()
             );
-            alarms.entry(role.id).or_insert(alarm).raise(self, message);
+            alarm.raise(self, message);
         }
     }
 

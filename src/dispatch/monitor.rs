@@ -17,8 +17,8 @@ use crate::sql::Name;
 const FULL_PERCENT: u64 = 80;
 
 struct Watched {
-    /// In the order of [`troubles`].
-    alarms: [Alarm; 3],
+    /// In the order of [`troubles`], while this member is the primary.
+    alarms: Option<[Alarm; 3]>,
     private_dir: PathBuf,
 }
 
@@ -31,15 +31,18 @@ pub async fn watch(cluster: &Cluster, classes: &Classes) {
         let mut dropped = std::mem::take(&mut listeners);
         for listener in catalog.listeners.values() {
             let mut watched = dropped.remove(&listener.id).unwrap_or_else(|| Watched {
-                alarms: ["waiting", "parked", "stale"]
-                    .map(|kind| Alarm::new(format!("listener {}", listener.name), kind)),
+                alarms: None,
                 private_dir: classes.setup(&catalog, listener, 0).private_dir,
             });
             if catalog.placements.get(&listener.id).is_some_and(|placement| placement.member == *cluster.name()) {
+                let inherit = |kind| Alarm::inherited(cluster, format!("listener {}", listener.name), kind);
+                let alarms = watched.alarms.get_or_insert_with(|| ["waiting", "parked", "stale"].map(inherit));
                 let found = cluster.state().with_queue(listener.id, |queue| troubles(listener, queue));
-                for (alarm, trouble) in watched.alarms.iter_mut().zip(found.into_iter().flatten()) {
+                for (alarm, trouble) in alarms.iter_mut().zip(found.into_iter().flatten()) {
                     sound(cluster, alarm, trouble);
                 }
+            } else {
+                watched.alarms = None;
             }
             listeners.insert(listener.id, watched);
         }
@@ -49,11 +52,11 @@ pub async fn watch(cluster: &Cluster, classes: &Classes) {
         }
         for (name, percent) in cluster.state().store_usage() {
             let trouble = (percent >= FULL_PERCENT).then(|| {
-                let member = cluster.name();
-                format!("{percent}% full on member {member}; once full it refuses writes. Let its listeners drain, or give it room.")
+                format!("{percent}% full; once full it refuses writes. Let its listeners drain, or give it room.")
             });
-            let subject = format!("disk store {name}");
-            sound(cluster, stores.entry(name).or_insert_with(|| Alarm::new(subject, "store_full")), trouble);
+            let subject = format!("disk store {name} on member {}", cluster.name());
+            let alarm = stores.entry(name).or_insert_with(|| Alarm::inherited(cluster, subject, "store_full"));
+            sound(cluster, alarm, trouble);
         }
         timeout(pause(&catalog), catalogs.changed()).await.ok();
     }

@@ -63,6 +63,7 @@ struct Run<'a> {
     primary: &'a Primary,
     classes: &'a Classes,
     epoch: u64,
+    /// Whether the last run that sent anything was on this member.
     same_member: bool,
     outlet: Option<Outlet>,
     /// The last event that may have left. `None` while the pump has it.
@@ -89,14 +90,14 @@ impl<'a> Run<'a> {
             primary,
             classes,
             epoch: ledger.run.number,
-            same_member: ledger.run.same_member,
+            same_member: ledger.sender == *primary.cluster.name(),
             outlet: None,
             sent: Some(ledger.in_doubt_through),
             in_doubt_through: ledger.in_doubt_through,
             careful: NONE_CAREFUL,
             rejections: (0, 0),
             backoff: Backoff::default(),
-            trouble: watch::Sender::new(Trouble { status, until: 0 }),
+            trouble: watch::Sender::new(Trouble { status, until: ledger.acknowledged.through + 1 }),
         })
     }
 
@@ -192,6 +193,10 @@ impl<'a> Run<'a> {
                 }
             }
         }
+        // No sooner, or a crash would make a target that is ahead look as if this run had put it there.
+        if !ledger.run.is_sending {
+            self.primary.journal(DeliveryStep::BeginSending).await?;
+        }
         // With nothing to deliver, reaching the target is all the proof there can be.
         self.trouble.send_modify(|trouble| trouble.until = trouble.until.min(last));
         self.primary.done.send_replace(done);
@@ -277,15 +282,17 @@ fn target_is_ahead(position: u64) -> Error {
 /// Tells the log, the alerts and the journal whenever the listener's status changes.
 async fn report(primary: &Primary, trouble: &watch::Sender<Trouble>) -> Result<Infallible, Deposed> {
     let subject = format!("listener {}", primary.name());
-    let (mut blocked, mut outage) =
-        (Alarm::new(subject.clone(), "blocked"), Alarm::new(subject.clone(), "unavailable"));
+    let [mut blocked, mut outage] =
+        ["blocked", "unavailable"].map(|kind| Alarm::inherited(&primary.cluster, subject.clone(), kind));
     let (mut troubles, mut progress) = (trouble.subscribe(), primary.done.subscribe());
     let mut reported = ListenerStatus { start: primary.role.listener.starts, ..ListenerStatus::default() };
     let mut since = Instant::now();
     loop {
         let through = progress.borrow_and_update().through;
+        let mut is_well = false;
         trouble.send_if_modified(|Trouble { status, until }| {
-            if status.reached && through >= *until {
+            is_well = status.reached && through >= *until;
+            if is_well {
                 *status = ListenerStatus { start: status.start, reached: true, ..ListenerStatus::default() };
             }
             false
@@ -299,8 +306,10 @@ async fn report(primary: &Primary, trouble: &watch::Sender<Trouble>) -> Result<I
             (_, Some(error)) if reported.last_error.as_ref() != Some(error) => {
                 tracing::warn!("{subject} is retrying: {error}")
             }
-            (_, Some(_)) => {}
-            (_, None) => [&mut blocked, &mut outage].into_iter().for_each(|alarm| alarm.clear(&primary.cluster)),
+            (_, None) if is_well => {
+                [&mut blocked, &mut outage].into_iter().for_each(|alarm| alarm.clear(&primary.cluster))
+            }
+            _ => {}
         }
         if status != reported {
             if reported.health == Health::Working {
@@ -314,7 +323,7 @@ async fn report(primary: &Primary, trouble: &watch::Sender<Trouble>) -> Result<I
         }
         tokio::select! {
             _ = troubles.changed() => {}
-            _ = progress.changed(), if reported.health != Health::Working => {}
+            _ = progress.changed(), if !is_well || reported.health != Health::Working => {}
         }
     }
 }

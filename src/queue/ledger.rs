@@ -45,10 +45,9 @@ pub struct Run {
     /// Rises with each run: the epoch by which targets fence.
     pub number: u64,
     pub placement_epoch: u64,
-    pub member: Name,
-    /// Whether the run before it was on the same member.
-    pub same_member: bool,
     pub open: bool,
+    /// Events may have left of which the journal knows nothing.
+    pub is_sending: bool,
 }
 
 /// Cheap to clone.
@@ -57,6 +56,8 @@ pub struct Ledger {
     pub acknowledged: Acknowledgement,
     pub lost: u64,
     pub run: Run,
+    /// The member whose run was the last to begin sending.
+    pub sender: Name,
     /// Events up to here may have been sent by an earlier run.
     pub in_doubt_through: u64,
     /// Rises when events are purged or renumbered, which voids what the primary has read.
@@ -78,18 +79,20 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn open(&mut self, member: &Name, placement_epoch: u64, last_sequence: u64) {
-        if self.run.open {
+    pub fn open(&mut self, placement_epoch: u64, last_sequence: u64) {
+        if self.run.is_sending {
             self.in_doubt_through = last_sequence;
         }
-        let same_member = self.run.member == *member;
-        self.run =
-            Run { number: self.run.number + 1, placement_epoch, member: member.clone(), same_member, open: true };
+        self.run = Run { number: self.run.number + 1, placement_epoch, open: true, is_sending: false };
+    }
+
+    pub fn begin_sending(&mut self, member: &Name) {
+        (self.run.is_sending, self.sender) = (true, member.clone());
     }
 
     pub fn close(&mut self, sent: u64) {
         self.in_doubt_through = sent;
-        self.run.open = false;
+        (self.run.open, self.run.is_sending) = (false, false);
     }
 
     pub fn park(&mut self, event: &Parked) {

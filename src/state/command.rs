@@ -130,8 +130,10 @@ pub enum SourceStep {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum DeliveryStep {
-    /// Comes before anything is sent, so that a successor knows that repeats are possible.
+    /// Takes the next epoch.
     Open,
+    /// Comes before anything is sent, so that a successor knows that repeats are possible.
+    BeginSending,
     Acknowledge(Acknowledgement),
     /// Nothing after `sent` has left.
     Close {

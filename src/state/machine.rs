@@ -216,8 +216,9 @@ impl Machine {
         match step {
             DeliveryStep::Open => {
                 let last = queue.last_sequence();
-                queue.ledger_mut().open(&placement.member, placement.epoch, last);
+                queue.ledger_mut().open(placement.epoch, last);
             }
+            DeliveryStep::BeginSending => queue.ledger_mut().begin_sending(&placement.member),
             DeliveryStep::Acknowledge(acknowledgement) => queue.acknowledge(*acknowledgement),
             DeliveryStep::Close { sent } => queue.ledger_mut().close(*sent),
             DeliveryStep::Park(events) => events.iter().for_each(|event| queue.ledger_mut().park(event)),

@@ -65,6 +65,10 @@ async fn a_target_that_is_ahead_of_an_old_backup_blocks_until_its_listener_is_ma
     client.run("INSERT INTO t VALUES (3), (4)").await;
     client.run("CALL SYS.START_ASYNC_EVENT_LISTENER('l')").await;
     client.wait_for_rows("SELECT state, last_error LIKE '%backup%' FROM sys.queues", &["blocked|t"]).await;
+    // A crash leaves it open how far the run came, which must not pass for an explanation.
+    server.crash_and_restart().await;
+    server.process().wait_for_log("restored from a backup").await;
+    let client = server.client().await;
     client
         .run(&format!("DROP ASYNCEVENTLISTENER l CASCADE; {listener}; ALTER TABLE t SET ASYNCEVENTLISTENER (l)"))
         .await;

@@ -46,6 +46,47 @@ async fn a_lone_server_grows_into_a_cluster_that_has_its_rows_and_its_overflowed
 }
 
 #[tokio::test]
+async fn a_member_that_was_away_too_long_has_its_state_replaced_by_a_snapshot() {
+    let mut group = Group::start(&["default"]).await;
+    group[0].client().await.run(&audited_table("", "default")).await;
+    group[0].client().await.run("CREATE TABLE old (id int); INSERT INTO t VALUES (1)").await;
+    group[0].stop().await;
+    group.launch(0).await;
+    for _ in 0..2 {
+        let member = group.add(Server::stopped(), "default").await;
+        group.launch(member).await;
+    }
+    group[2].stop().await;
+    insist(&group[0], "DROP TABLE IF EXISTS old").await;
+    insist(&group[0], "INSERT INTO t VALUES (2) ON CONFLICT DO NOTHING").await;
+
+    // A and B keep the journal that C lacks. D starts from their later checkpoints, and never has it.
+    for member in 0..2 {
+        group[member].stop().await;
+        group.launch(member).await;
+    }
+    let newcomer = group.add(Server::stopped(), "default").await;
+    group.launch(newcomer).await;
+    let client = group[newcomer].client().await;
+    client.wait_for_rows(MEMBERS, &["A|RUNNING", "B|RUNNING", "C|UNREACHABLE", "D|RUNNING"]).await;
+    client.run("CALL SYS.REMOVE_MEMBER('a')").await;
+    insist(&group[newcomer], "INSERT INTO t VALUES (3) ON CONFLICT DO NOTHING").await;
+    group[0].kill();
+    group[1].kill();
+
+    group.launch(2).await;
+    group[2].process().wait_for_log("catching up from a snapshot").await;
+    insist(&group[2], "CALL SYS.MOVE_PRIMARY('audit', 'c')").await;
+    insist(&group[2], "CALL SYS.START_ASYNC_EVENT_LISTENER('audit')").await;
+    insist(&group[2], FLUSH).await;
+    assert_eq!(audited_ids(&group[2]), [1, 2, 3]);
+    assert_eq!(
+        group[2].client().await.rows("SELECT tablename FROM sys.systables WHERE tablename = 'old'").await,
+        [""; 0]
+    );
+}
+
+#[tokio::test]
 async fn any_member_takes_any_statement_and_a_client_reads_its_own_writes() {
     let group = Group::start(&["default"; 3]).await;
     let clients = [group[0].client().await, group[1].client().await, group[2].client().await];

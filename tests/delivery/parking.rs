@@ -26,6 +26,18 @@ async fn a_rejected_event_blocks_after_those_before_it_until_the_target_takes_it
 }
 
 #[tokio::test]
+async fn a_recovery_is_noted_even_if_the_trouble_began_in_an_earlier_run() {
+    let mut it = poisoned("MANUALSTART FALSE BATCHTIMEINTERVAL 0 ALERTTHRESHOLD 1").await;
+    let alerts = |resolved| format!("SELECT kind FROM sys.alerts WHERE resolved = {resolved} ORDER BY kind");
+    it.run(&["INSERT INTO t VALUES (1, 'bad')"]).await;
+    it.client.wait_for_rows(&alerts(false), &["blocked", "waiting"]).await;
+    it.server.stop().await;
+    it.remove("poison");
+    it.server.launch().await;
+    it.server.client().await.wait_for_rows(&alerts(true), &["blocked", "waiting"]).await;
+}
+
+#[tokio::test]
 async fn skipping_parks_the_event_and_holds_its_row_through_a_key_change_and_a_crash() {
     let mut it = poisoned("MANUALSTART FALSE BATCHTIMEINTERVAL 0").await;
     assert_eq!(it.client.sqlstate("CALL SYS.SKIP_EVENT('l')").await, "55000");
