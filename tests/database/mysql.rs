@@ -39,12 +39,17 @@ async fn tables_are_made_and_their_values_arrive_exactly() {
 #[ignore = "needs PostgreSQL and MariaDB"]
 async fn a_value_that_would_be_changed_is_rejected() {
     let (mirror, mariadb, params) = start().await;
-    let columns = "k varchar(9) PRIMARY KEY, n decimal(6,2), f double, at datetime, v varchar(3), c char(3), l varchar(9) CHARSET latin1";
+    let columns = r"k varchar(9) PRIMARY KEY, n decimal(6,2), f double, at datetime, v varchar(3), c char(3), l varchar(9) CHARSET latin1,
+        tiny tinytext, e enum('ab', 'it''s,\\😀'), s set('a', 'b'), y year, b bit(64), stamp timestamp NOT NULL, counted int AUTO_INCREMENT, KEY (counted)";
     mariadb.run(&format!("CREATE TABLE t ({columns})")).await;
     mirror.listen(&(params + ",errorTries=1")).await;
-    let columns = "k text PRIMARY KEY, n numeric, f float8, at timestamp, v text, c text, l text";
+    let columns = "k text PRIMARY KEY, n numeric, f float8, at timestamp, v text, c text, l text,
+        tiny text, e text, s text, y int, b int, stamp timestamp DEFAULT '2030-01-01', counted int DEFAULT 0";
     mirror.admin.run(&format!("CREATE TABLE t ({columns}) ASYNCEVENTLISTENER (l)")).await;
-    mirror.admin.run("INSERT INTO t VALUES ('good', 1.500, 1, '2030-01-01', 'ab ', 'ab', 'ö')").await;
+    let good =
+        r"'good', 1.500, 1, '2030-01-01', 'ab ', 'ab', 'ö', 'a ', 'it''s,\😀', 'a,b', 2030, NULL, DEFAULT, DEFAULT";
+    mirror.admin.run(&format!("INSERT INTO t VALUES ({good})")).await;
+    let too_many_bytes = "ö".repeat(127) + "  ";
     let refused = [
         ("n", "1.005"),
         ("n", "10000"),
@@ -56,13 +61,23 @@ async fn a_value_that_would_be_changed_is_rejected() {
         ("v", "abc "),
         ("c", "a "),
         ("l", "倉"),
+        ("v", "abc\n"),
+        ("c", "abc\t"),
+        ("tiny", &too_many_bytes),
+        ("e", "AB"),
+        ("e", "1"),
+        ("s", "b,a"),
+        ("y", "5"),
+        ("b", "-1"),
     ];
     for (key, (column, value)) in refused.iter().enumerate() {
         mirror.admin.run(&format!("INSERT INTO t (k, {column}) VALUES ('{key}', '{value}')")).await;
     }
+    mirror.admin.run("INSERT INTO t (k, stamp, counted) VALUES ('a', NULL, 0), ('b', '2030-01-01', NULL)").await;
     mirror.admin.run("PUT INTO t (k) VALUES ('GOOD')").await;
-    mirror.admin.wait_for_rows("SELECT queued, parked FROM SYS.QUEUES", &["0|11"]).await;
-    assert_eq!(mariadb.rows("SELECT * FROM t").await, ["good|1.50|1|2030-01-01 00:00:00|ab |ab|ö"]);
+    mirror.admin.wait_for_rows("SELECT queued, parked FROM SYS.QUEUES", &["0|21"]).await;
+    let good = r"good|1.50|1|2030-01-01 00:00:00|ab |ab|ö|a |it's,\😀|a,b|2030|NULL|2030-01-01 00:00:00|0";
+    assert_eq!(mariadb.rows("SELECT * FROM t").await, [good]);
 }
 
 #[tokio::test]

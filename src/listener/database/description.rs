@@ -53,6 +53,8 @@ pub struct TargetColumn {
     pub is_in_key: bool,
     /// Its collation takes unlike texts for equal.
     pub compares_loosely: bool,
+    /// MySQL stores the time or the next number where it is given NULL.
+    pub replaces_null: bool,
     /// An insert must give it a value.
     pub required: bool,
     /// The database computes it from other columns.

@@ -19,7 +19,7 @@ pub async fn describe(connection: &mut Conn, table: &TableName) -> Result<Option
          SELECT column_name, column_type, data_type, \
              COALESCE(character_maximum_length, numeric_precision, 0), COALESCE(numeric_scale, datetime_precision, 0), \
              COALESCE(collation_name, ''), is_nullable = 'NO' AND column_default IS NULL, LOWER(extra), \
-             column_key = 'PRI' \
+             column_key = 'PRI', data_type = 'timestamp' AND is_nullable = 'NO' \
          FROM information_schema.columns WHERE {this} ORDER BY ordinal_position; \
          SELECT index_name, non_unique = 0, column_name, sub_part IS NULL AND index_type = 'BTREE' \
          FROM information_schema.statistics WHERE {this} ORDER BY index_name, seq_in_index; \
@@ -73,10 +73,10 @@ pub async fn describe(connection: &mut Conn, table: &TableName) -> Result<Option
     }))
 }
 
-type ColumnRow = (String, String, String, u64, u64, String, bool, String, bool);
+type ColumnRow = (String, String, String, u64, u64, String, bool, String, bool, bool);
 
 fn column(row: ColumnRow) -> TargetColumn {
-    let (name, type_name, base_type, length, scale, collation, lacks_default, extra, is_in_key) = row;
+    let (name, type_name, base_type, length, scale, collation, lacks_default, extra, is_in_key, is_stamp) = row;
     let generated = extra.contains("virtual generated") || extra.contains("stored generated");
     let identity = extra.contains("auto_increment");
     let is_exact = collation.is_empty() || collation.ends_with("nopad_bin") || collation.ends_with("0900_bin");
@@ -88,6 +88,7 @@ fn column(row: ColumnRow) -> TargetColumn {
         scale,
         is_in_key,
         compares_loosely: !is_exact,
+        replaces_null: identity || is_stamp,
         required: lacks_default && !generated && !identity,
         generated,
         identity,

@@ -1,7 +1,8 @@
 //! PostgreSQL's text as MySQL's literals, and back.
 //!
-//! Strict mode refuses what is too long or too large, but it rounds fractions and drops trailing
-//! spaces without a word. Those are looked for here, value by value.
+//! Strict mode refuses what is too long or too large. But without a word it rounds fractions, drops
+//! trailing blanks, guesses at years and labels, and fills in some NULLs. Those are looked for here,
+//! value by value.
 
 use std::io::Write;
 
@@ -32,7 +33,9 @@ enum Class {
     Text,
     /// `CHAR`, which drops trailing spaces.
     FixedText,
-    /// Takes text, and refuses what it cannot read: enums, JSON, UUIDs and the like.
+    /// `ENUM` or `SET`.
+    Labels,
+    /// Takes text, and refuses what it cannot read: JSON, UUIDs and the like.
     Other,
 }
 
@@ -49,6 +52,7 @@ fn class_of(target: &TargetColumn) -> Class {
         "time" => Class::Time,
         "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" => Class::Text,
         "char" => Class::FixedText,
+        "enum" | "set" => Class::Labels,
         _ => Class::Other,
     }
 }
@@ -71,8 +75,8 @@ pub fn fit(source: &Column, target: &TargetColumn) -> Fit {
         (oid::INT2 | oid::INT4 | oid::FLOAT4 | oid::FLOAT8, Class::Double) | (oid::FLOAT4, Class::Float) => is_plain,
         (oid::BYTEA, Class::Bytes | Class::FixedBytes) | (oid::DATE, Class::Date) | (oid::TIME, Class::Time) => true,
         (oid::DATE | oid::TIMESTAMP | oid::TIMESTAMPTZ, Class::DateTime) => true,
-        (oid::TEXT | oid::VARCHAR | oid::JSON | oid::JSONB | oid::UUID, Class::Other) => true,
-        (_, Class::Other) => source.is_enum,
+        (oid::TEXT | oid::VARCHAR | oid::JSON | oid::JSONB | oid::UUID, Class::Labels | Class::Other) => true,
+        (_, Class::Labels | Class::Other) => source.is_enum,
         _ => false,
     };
     let is_narrower = match (source.type_oid, target.base_type.as_str()) {
@@ -100,19 +104,24 @@ pub struct Writer<'a> {
     source: &'a Column,
     target: &'a TargetColumn,
     class: Class,
+    labels: Vec<Vec<u8>>,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(source: &'a Column, target: &'a TargetColumn) -> Writer<'a> {
-        Writer { source, target, class: class_of(target) }
+        let class = class_of(target);
+        let labels = if class == Class::Labels { labels(&target.type_name) } else { Vec::new() };
+        Writer { source, target, class, labels }
     }
 
     pub fn write(&self, cell: Cell<'_>, out: &mut Vec<u8>) -> Result<()> {
-        let Cell::Text(text) = cell else {
-            out.extend_from_slice(b"NULL");
-            return Ok(());
-        };
-        self.literal(text, out).ok_or_else(|| unfit(self.source, text, &format!("MySQL's {}", self.target.type_name)))
+        let refuse = |text| unfit(self.source, text, &format!("MySQL's {}", self.target.type_name));
+        match cell {
+            Cell::Text(text) => return self.literal(text, out).ok_or_else(|| refuse(text)),
+            _ if self.target.replaces_null => return Err(refuse(b"NULL")),
+            _ => out.extend_from_slice(b"NULL"),
+        }
+        Ok(())
     }
 
     fn literal(&self, text: &[u8], out: &mut Vec<u8>) -> Option<()> {
@@ -123,7 +132,12 @@ impl<'a> Writer<'a> {
             Class::Integer | Class::Decimal => {
                 let (whole, fraction) = self.within_scale(text)?;
                 let digits = whole.strip_prefix(b"-").unwrap_or(whole);
-                if digits.is_empty() || digits.len() > 65 || !digits.iter().all(u8::is_ascii_digit) {
+                let is_misread = match self.target.base_type.as_str() {
+                    "year" => whole.len() != 4,
+                    "bit" => digits != whole,
+                    _ => false,
+                };
+                if is_misread || digits.is_empty() || digits.len() > 65 || !digits.iter().all(u8::is_ascii_digit) {
                     return None;
                 }
                 out.extend_from_slice(&text[..whole.len() + fraction.len() + usize::from(!fraction.is_empty())]);
@@ -144,17 +158,39 @@ impl<'a> Writer<'a> {
                 self.within_scale(text).filter(|_| has_plain_year || self.class == Class::Time)?;
                 quote(text, out);
             }
-            Class::FixedText if self.source.type_oid == oid::BPCHAR => quote(without_suffix(text, b' '), out),
-            Class::Text | Class::FixedText if text.ends_with(b" ") => {
-                let characters = text.iter().filter(|&&byte| byte & 0xc0 != 0x80).count() as u64;
-                if self.class == Class::FixedText || characters > self.target.length {
-                    return None;
-                }
-                quote(text, out);
+            Class::Text | Class::FixedText => {
+                let is_padded = self.class == Class::FixedText && self.source.type_oid == oid::BPCHAR;
+                let text = if is_padded { without_suffix(text, b' ') } else { text };
+                (!self.loses_blanks(text)).then(|| quote(text, out))?;
             }
-            Class::Text | Class::FixedText | Class::Other => quote(text, out),
+            Class::Labels => self.has_labels(text).then(|| quote(text, out))?,
+            Class::Other => quote(text, out),
         }
         Some(())
+    }
+
+    /// Tabs and line breaks count as blanks where a value is too long.
+    fn loses_blanks(&self, text: &[u8]) -> bool {
+        match text.last() {
+            Some(b' ') if self.class == Class::FixedText => true,
+            Some(b' ' | b'\t'..=b'\r') => {
+                let counts_bytes = self.target.base_type.ends_with("text");
+                text.iter().filter(|&&byte| counts_bytes || byte & 0xc0 != 0x80).count() as u64 > self.target.length
+            }
+            _ => false,
+        }
+    }
+
+    /// MySQL would take a label in another case or by its number, and would sort those of a set.
+    fn has_labels(&self, text: &[u8]) -> bool {
+        // The catalog shows a character of four bytes as a question mark.
+        let shown = String::from_utf8_lossy(text).replace(|character: char| character.len_utf8() == 4, "?");
+        let mut labels = self.labels.iter();
+        let mut comes_next = |part: &str| labels.any(|label| label == part.as_bytes());
+        match self.target.base_type.as_str() {
+            "set" => shown.is_empty() || shown.split(',').all(comes_next),
+            _ => comes_next(&shown),
+        }
     }
 
     /// What stands before the point, and the digits after it that count, if the column keeps them all.
@@ -164,6 +200,25 @@ impl<'a> Writer<'a> {
         (fraction.len() as u64 <= self.target.scale && fraction.iter().all(u8::is_ascii_digit))
             .then_some((whole, fraction))
     }
+}
+
+/// Those of a type such as `enum('a','it''s')`, in order.
+fn labels(type_name: &str) -> Vec<Vec<u8>> {
+    let (mut labels, mut bytes) = (Vec::new(), type_name.bytes().peekable());
+    while bytes.any(|byte| byte == b'\'') {
+        let label = std::iter::from_fn(|| match bytes.next()? {
+            b'\'' => bytes.next_if_eq(&b'\''),
+            b'\\' => bytes.next().map(|escaped| match escaped {
+                b'n' => b'\n',
+                b'r' => b'\r',
+                b'0' => 0,
+                other => other,
+            }),
+            other => Some(other),
+        });
+        labels.push(label.collect());
+    }
+    labels
 }
 
 fn without_suffix(text: &[u8], byte: u8) -> &[u8] {
