@@ -30,7 +30,8 @@ DECLARE
     record_event text := format('INSERT INTO %s (object_name, object_function, object_key)', events);
     recorder text := format('%s_%s', events, watched::oid);
     -- A key is region=EU;id=41, with a backslash before each backslash and semicolon within a value.
-    part text := $$%L || replace(replace(concat(%s.%I), E'\\', E'\\\\'), ';', E'\\;')$$;
+    -- The column's own collation could make the trigger fail, or take a changed key for the same.
+    part text := $$%L || replace(replace(concat(%s.%I) COLLATE "C", E'\\', E'\\\\'), ';', E'\\;')$$;
     object_name text;
     qualified text;
     old_key text;

@@ -66,3 +66,22 @@ async fn mariadb_s_values_reach_postgres_unchanged_and_a_zero_date_fails_its_eve
     admin.run(FLUSH).await;
     assert_eq!(target.rows("SELECT id FROM test.kinds").await, ["A"]);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn no_collation_fails_a_trigger_and_a_key_is_deleted_as_its_row_spelled_it() {
+    let shop = Shop::postgres().await;
+    shop.rows(
+        r#"CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+           CREATE TABLE odd (a text COLLATE blind, b char(3) COLLATE "POSIX", n numeric(4, 2), PRIMARY KEY (a, b, n));
+           INSERT INTO odd VALUES ('a', 'b', 1); CALL aftercommit_watch('odd'); UPDATE odd SET a = 'A';
+           INSERT INTO aftercommit_events (object_name, object_function, object_key)
+           VALUES ('odd', 'Delete', 'x:y:1.5'), ('odd', 'Delete', 'x:long:1.555')"#,
+    )
+    .await;
+    let server = shop.polled("", "").await;
+    let seen: Vec<_> = events(&server).await.iter().map(|event| json!([event["change_op"], event["key"]])).collect();
+    let change = |op, a, b, n| json!([op, {"a": a, "b": b, "n": n}]);
+    let moved = [change("D", "a", "b  ", "1.00"), change("I", "A", "b  ", "1.00")];
+    assert_eq!(seen, [moved, [change("D", "x", "y  ", "1.50"), change("D", "x", "long", "1.555")]].concat());
+}

@@ -9,7 +9,7 @@ use super::database::{Answer, Database, Dialect, Found, Key, UNFIT_KEY, key_row}
 use crate::connect::Params;
 use crate::connect::postgres::{Endpoint, quote_identifier, quote_table};
 use crate::error::Result;
-use crate::event::{Cell, Schema, TableName};
+use crate::event::{Cell, Column, Schema, TableName};
 use crate::source::postgres::describe;
 use crate::sql::Name;
 
@@ -79,8 +79,10 @@ impl Database for Postgres {
     }
 
     async fn read(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Answer>> {
-        // Without modifiers, since a cast to `varchar(3)` would cut a key short.
-        let types = schema.key.iter().map(|&at| format!("pg_catalog.format_type({}, -1)", schema.columns[at].type_oid));
+        let types =
+            schema.key.iter().map(|&at| &schema.columns[at]).map(|Column { type_oid, type_modifier, .. }| {
+                format!("pg_catalog.format_type({type_oid}, -1), pg_catalog.format_type({type_oid}, {type_modifier})")
+            });
         let types = self.query(&format!("SELECT {}", types.collect::<Vec<_>>().join(", "))).await?.concat();
         let names: Vec<String> = schema.columns.iter().map(|it| format!("t.{}", quote_identifier(&it.name))).collect();
         let each_key = |piece: &dyn Fn(usize) -> String, separator| {
@@ -91,11 +93,17 @@ impl Database for Postgres {
             let array = format!("{{{}}}", quoted.collect::<Vec<_>>().join(","));
             format!("pg_catalog.unnest({}::pg_catalog.text[])", escape_literal(&array))
         };
-        let typed = |part: usize| format!("k.k{part}::{}", types[part]);
+        // Without its modifier, since a cast to `varchar(3)` would cut a key short.
+        let typed = |part: usize| format!("k.k{part}::{}", types[2 * part]);
+        // Where it is the same value, as the column holds it: `char` padded, and `numeric` with its zeros.
+        let as_stored = |part: usize| {
+            let (plain, modified) = (typed(part), format!("k.k{part}::{}", types[2 * part + 1]));
+            format!("CASE WHEN {modified} = {plain} THEN {modified} ELSE {plain} END")
+        };
         let sql = format!(
             "SELECT k.n, {}, {} FROM ROWS FROM ({}) WITH ORDINALITY k({}, n) LEFT JOIN {} t ON {}",
             names.join(", "),
-            each_key(&typed, ", "),
+            each_key(&as_stored, ", "),
             each_key(&array, ", "),
             each_key(&|part| format!("k{part}"), ", "),
             quote_table(&schema.table),
