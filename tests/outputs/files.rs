@@ -159,3 +159,14 @@ async fn a_path_that_cannot_work_is_refused() {
     let error = client.error("CALL SYS.START_ASYNC_EVENT_LISTENER('l')").await;
     assert!(error.message.contains("not a regular file"), "{error:?}");
 }
+
+#[tokio::test]
+async fn a_rotated_file_keeps_its_topic_whole_where_the_path_has_no_extension() {
+    let (server, client) = serve(Server::stopped(), "FileWriter", "path=out/pre_*_post", "").await;
+    client.run("OPTIONS ROTATE SIZE 1").await;
+    insert(&client, [7]).await;
+    flush(&client, "l").await;
+    let finished = files(&server.path("out"), "pre_public.t_post.");
+    assert_eq!(ids(&read_lines(&finished)), [7]);
+    assert!(finished[0].to_str().unwrap().ends_with("Z-000000000001"), "{finished:?}");
+}

@@ -64,7 +64,8 @@ pub struct Disk {
     private_dir: PathBuf,
     /// Keeps the next run out until this one's last commit is over.
     _lock: File,
-    rotates: bool,
+    /// Set if files rotate.
+    extension: Option<String>,
     through: u64,
     ahead: BTreeMap<Stream, u64>,
     parts: HashMap<Stream, Part>,
@@ -72,7 +73,7 @@ pub struct Disk {
 
 impl Disk {
     /// Puts right what the last run left, and finishes its rotated files.
-    pub fn open(private_dir: PathBuf, rotates: bool) -> Result<Disk> {
+    pub fn open(private_dir: PathBuf, extension: Option<String>) -> Result<Disk> {
         let lock = fs::create_dir_all(&private_dir).and_then(|()| File::open(&private_dir));
         let lock = lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(|cause| Error::io(&private_dir, cause))?;
         let record = match load(&private_dir.join("pending"))? {
@@ -81,7 +82,7 @@ impl Disk {
         };
         record.parts.iter().try_for_each(|part| finish(part))?;
         let (through, ahead) = (record.through_after_appends, record.ahead);
-        let mut disk = Disk { private_dir, _lock: lock, rotates, through, ahead, parts: HashMap::new() };
+        let mut disk = Disk { private_dir, _lock: lock, extension, through, ahead, parts: HashMap::new() };
         disk.commit(&mut [], through)?;
         Ok(disk)
     }
@@ -99,7 +100,7 @@ impl Disk {
         let (mut appends, mut contents, mut finished) = (Vec::new(), Vec::new(), BTreeSet::new());
         for Piece { stream, first_sequence, last_sequence, header, bytes, ends_file } in pieces {
             if !bytes.is_empty() {
-                let append = match self.rotates {
+                let append = match self.extension.is_some() {
                     true => self.plan_for_part(stream, *first_sequence, header, bytes, &mut finished)?,
                     false => Append::of_lines(&stream.path, bytes)?,
                 };
@@ -148,7 +149,8 @@ impl Disk {
             changed => {
                 finished.extend(changed.map(|part| part.path));
                 bytes.splice(..0, header.iter().copied());
-                Part { path: part_name(&stream.path, first_sequence), length: 0 }
+                let extension = self.extension.as_deref().unwrap_or_default();
+                Part { path: part_name(&stream.path, extension, first_sequence), length: 0 }
             }
         };
         let append = Append::new(&part.path, part.length, bytes);
@@ -228,12 +230,12 @@ mod tests {
     fn an_interrupted_commit_keeps_its_whole_streams_and_remembers_them() {
         let directory = tempfile::tempdir().unwrap();
         let (directory, own) = (directory.path(), directory.path().join("own"));
-        let mut disk = Disk::open(own.clone(), false).unwrap();
+        let mut disk = Disk::open(own.clone(), None).unwrap();
         disk.commit(&mut [piece(directory, "b", 1, false)], 1).unwrap();
         disk.commit(&mut [piece(directory, "a", 3, false), piece(directory, "b", 2, false)], 3).unwrap();
         tear(directory, disk, 16_384);
         for _ in 0..2 {
-            let disk = Disk::open(own.clone(), false).unwrap();
+            let disk = Disk::open(own.clone(), None).unwrap();
             assert_eq!((disk.through(), disk.ahead().values().collect()), (1, vec![&3]));
             assert_eq!(lengths(directory).0, [10_000, 10_000]);
         }
@@ -243,13 +245,13 @@ mod tests {
     fn an_interrupted_commit_undoes_every_file_of_a_torn_stream() {
         let directory = tempfile::tempdir().unwrap();
         let (directory, own) = (directory.path(), directory.path().join("own"));
-        let mut disk = Disk::open(own.clone(), true).unwrap();
+        let mut disk = Disk::open(own.clone(), Some(".jsonl".into())).unwrap();
         disk.commit(&mut [piece(directory, "a.jsonl", 1, false)], 1).unwrap();
         let first = lengths(directory).1;
         disk.commit(&mut [piece(directory, "a.jsonl", 2, true), piece(directory, "a.jsonl", 3, false)], 3).unwrap();
         fs::rename(finished_name(&first), &first).unwrap();
         tear(directory, disk, 4096);
-        let disk = Disk::open(own, true).unwrap();
+        let disk = Disk::open(own, Some(".jsonl".into())).unwrap();
         assert_eq!((disk.through(), disk.ahead().len()), (1, 0));
         assert_eq!(lengths(directory), (vec![10_000], finished_name(&first)));
     }

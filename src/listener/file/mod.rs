@@ -124,10 +124,10 @@ fn check_target(template: &Template) -> Result<()> {
 impl Listener for FileWriter {
     async fn init(&mut self) -> Result<Resume, Failure> {
         let (template, private_dir) = (self.buffers.template().clone(), self.private_dir.clone());
-        let rotates = self.buffers.rotates();
+        let extension = self.buffers.rotates().then(|| template.extension().to_owned());
         self.running = Some(spawn_blocking(move || {
             check_target(&template)?;
-            Ok((Disk::open(private_dir, rotates)?, Vec::new()))
+            Ok((Disk::open(private_dir, extension)?, Vec::new()))
         }));
         self.settle().await?;
         self.buffers.reset(self.disk.iter().flat_map(|disk| disk.ahead().clone()).collect());

@@ -31,6 +31,12 @@ impl Template {
         (!self.rest.contains('*')).then(|| self.directory.join(&self.rest))
     }
 
+    /// With its dot, or empty. A dot in a topic begins none.
+    pub fn extension(&self) -> &str {
+        let end = self.rest.rsplit(['*', '/']).next().unwrap_or_default();
+        end.rfind('.').map_or("", |dot| &end[dot..])
+    }
+
     pub fn path(&self, route: &Route) -> PathBuf {
         let table = &route.schema.table;
         let topic = match &route.clauses.topic {
@@ -62,12 +68,11 @@ fn shorten(topic: String) -> String {
 }
 
 /// `orders.avro` becomes `orders.20270102T100000.000000Z-000000000042.avro.part`.
-pub fn part_name(path: &Path, first_sequence: u64) -> PathBuf {
+pub fn part_name(path: &Path, extension: &str, first_sequence: u64) -> PathBuf {
     let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ");
-    let extension = path.extension().map(|extension| format!(".{}", extension.display())).unwrap_or_default();
-    let mut name = path.file_stem().unwrap_or_default().to_owned();
-    name.push(format!(".{time}-{first_sequence:012}{extension}.part"));
-    path.with_file_name(name)
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let stem = name.strip_suffix(extension).unwrap_or(&name);
+    path.with_file_name(format!("{stem}.{time}-{first_sequence:012}{extension}.part"))
 }
 
 pub fn finished_name(part: &Path) -> PathBuf {
