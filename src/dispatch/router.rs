@@ -12,18 +12,15 @@ use foldhash::HashMap;
 use super::exit;
 use super::mapping::Mapping;
 use crate::catalog::{Catalog, Class, MappingEntry, Mappings};
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Result};
 use crate::event::{Schema, SchemaId, TableName};
-use crate::listener::{Setup, Traits};
-use crate::sql::{MappingClauses, MappingOptions};
-
-/// Kafka's own limit.
-const LONGEST_TOPIC: usize = 249;
+use crate::listener::{Setup, Traits, check_topic};
+use crate::sql::{MappingClauses, MappingOptions, Pattern};
 
 pub struct Router {
     /// Strongest first.
     mappings: Vec<Arc<Mappings>>,
-    from_parameters: Arc<Mappings>,
+    from_parameters: Vec<MappingEntry>,
     options: MappingOptions,
     keeps_rows: bool,
     listener_dir: PathBuf,
@@ -33,7 +30,7 @@ pub struct Router {
 
 impl Router {
     pub fn new(mappings: Vec<Arc<Mappings>>, setup: &Setup, traits: &Traits) -> Router {
-        let from_parameters = Arc::new(Mappings { entries: traits.mappings.clone(), ..Mappings::default() });
+        let from_parameters = traits.mappings.clone();
         let mut options = setup.options.clone();
         options.ignore_unmapped.get_or_insert(traits.ignore_unmapped);
         let (keeps_rows, listener_dir) = (traits.keeps_rows, setup.listener_dir.clone());
@@ -65,8 +62,11 @@ impl Router {
     fn clauses(&self, table: &TableName) -> Option<MappingClauses> {
         let given = clauses_for(&self.mappings, table);
         // A cache's descriptor names maps, which serve the table of that name unless MAP says otherwise.
-        let map = given.as_ref().and_then(|given| given.map.as_ref()).unwrap_or(&table.name);
-        let described = clauses_for(std::slice::from_ref(&self.from_parameters), &TableName::new(&table.schema, map));
+        let serves = |entry: &&MappingEntry| match given.as_ref().and_then(|given| given.map.as_ref()) {
+            Some(map) => entry.source == Pattern::new(map) || entry.clauses.map.as_ref() == Some(map),
+            None => entry.source.matches(table),
+        };
+        let described = self.from_parameters.iter().find(serves).map(|entry| entry.clauses.clone());
         given.into_iter().chain(described).reduce(MappingClauses::or)
     }
 }
@@ -82,40 +82,40 @@ fn clauses_for(mappings: &[Arc<Mappings>], table: &TableName) -> Option<MappingC
     matching.map(|entry| entry.clauses.clone()).reduce(MappingClauses::or)
 }
 
-/// Checks mappings against the tables that are known. The rest are checked when their events come.
-pub fn check_mappings(catalog: &Catalog) -> Result<()> {
-    let check = |mappings: &[Arc<Mappings>], schema: SchemaId| {
+/// Refuses an edit that gives a known table a mapping that cannot work. A fault that was there before,
+/// as after a change at a source, stands in the way of no edit.
+pub fn check_mappings(before: &Catalog, after: &Catalog) -> Result<()> {
+    let found = faults(after);
+    let earlier = if found.is_empty() { Vec::new() } else { faults(before) };
+    found.into_iter().find(|fault| earlier.iter().all(|it| it.message != fault.message)).map_or(Ok(()), Err)
+}
+
+fn faults(catalog: &Catalog) -> Vec<Error> {
+    let fault = |mappings: &[Arc<Mappings>], schema: SchemaId| {
         let schema = &catalog.schemas[&schema];
-        clauses_for(mappings, &schema.table)
-            .map_or(Ok(()), |clauses| Mapping::compile(schema, clauses, false).map(drop))
+        Mapping::compile(schema, clauses_for(mappings, &schema.table)?, false).err()
     };
-    let hosted = catalog.tables.values().map(|table| table.schema);
-    let captured = catalog.sources.values().flat_map(|source| source.tables.values().map(|table| table.schema));
-    let known: Vec<SchemaId> = hosted.chain(captured).collect();
+    let mut faults = Vec::new();
     // An entry that names one table is about that table, whether or not a listener gets it yet.
     for mappings in catalog.mappings.values() {
         let entries = mappings.entries.iter().filter(|entry| !entry.source.has_wildcard()).cloned().collect();
         let named = [Arc::new(Mappings { entries, ..Mappings::default() })];
-        known.iter().try_for_each(|&schema| check(&named, schema))?;
+        let hosted = catalog.tables.values().map(|table| table.schema);
+        let captured = catalog.sources.values().flat_map(|source| source.tables.values().map(|table| table.schema));
+        faults.extend(hosted.chain(captured).filter_map(|schema| fault(&named, schema)));
     }
     for listener in catalog.listeners.values() {
         let mappings = catalog.mappings_of(&listener.name);
+        if mappings.is_empty() {
+            continue;
+        }
         let hosted = catalog.tables_of(listener).map(|table| table.schema);
         let captured = catalog.captured_tables_of(listener).map(|(.., table)| table.schema);
-        hosted.chain(captured).try_for_each(|schema| check(&mappings, schema))?;
+        faults.extend(hosted.chain(captured).filter_map(|schema| fault(&mappings, schema)));
         if listener.class() == Class::Kafka {
             let entries = mappings.iter().flat_map(|mappings| &mappings.entries);
-            entries.filter_map(|entry| entry.clauses.topic.as_deref()).try_for_each(check_topic)?;
+            faults.extend(entries.filter_map(|entry| check_topic(entry.clauses.topic.as_deref()?).err()));
         }
     }
-    Ok(())
-}
-
-fn check_topic(topic: &str) -> Result<()> {
-    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    if (1..=LONGEST_TOPIC).contains(&topic.len()) && topic.bytes().all(is_legal) && !matches!(topic, "." | "..") {
-        return Ok(());
-    }
-    Err(Error::new(Code::INVALID_NAME, format!("\"{topic}\" is not a legal name for a Kafka topic"))
-        .with_hint(format!("Use up to {LONGEST_TOPIC} ASCII letters, digits, dots, underscores and hyphens.")))
+    faults
 }

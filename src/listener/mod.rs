@@ -15,6 +15,7 @@ use std::path::PathBuf;
 
 pub use async_trait::async_trait;
 pub use classes::{Classes, Setup};
+pub(crate) use kafka::check_topic;
 
 use crate::catalog::MappingEntry;
 use crate::error::Error;

@@ -27,6 +27,9 @@ const SETTLING_TIME: Duration = Duration::from_secs(10);
 /// For the client: a notice if its code is 00000, and otherwise a warning.
 pub type Notices = Vec<Error>;
 
+/// May refuse an edit, given the catalog before and after it.
+pub type Veto = fn(&Catalog, &Catalog) -> Result<()>;
+
 /// One `SOURCETYPE`.
 #[async_trait]
 trait Kind: Sync {
@@ -63,12 +66,12 @@ fn kind_of(source: &SourceDefinition) -> &'static dyn Kind {
 }
 
 /// Makes a source; its `id` and `tables` are filled in here. 42710 if the name is taken.
-pub async fn create(cluster: &Arc<Cluster>, mut source: SourceDefinition) -> Result<Notices> {
+pub async fn create(cluster: &Arc<Cluster>, mut source: SourceDefinition, veto: Veto) -> Result<Notices> {
     let (cluster, cancel) = (cluster.clone(), CancellationToken::new());
     let _cancel_on_drop = cancel.clone().drop_guard();
     finish(async move {
         source.id = cluster.define(|catalog| check_new(catalog, &source).map(|()| catalog.new_id())).await?;
-        let outcome = prepare_and_define(&cluster, &mut source, cancel).await;
+        let outcome = prepare_and_define(&cluster, &mut source, veto, cancel).await;
         // A source that may have been journaled keeps what it needs.
         if outcome.as_ref().is_err_and(|error| error.code != Code::OUTCOME_UNKNOWN)
             && let Err(error) = kind_of(&source).remove(&cluster.state().catalog(), &source).await
@@ -83,6 +86,7 @@ pub async fn create(cluster: &Arc<Cluster>, mut source: SourceDefinition) -> Res
 async fn prepare_and_define(
     cluster: &Cluster,
     source: &mut SourceDefinition,
+    veto: Veto,
     cancel: CancellationToken,
 ) -> Result<Notices> {
     let mut scratch = Catalog::clone(&cluster.state().catalog());
@@ -90,11 +94,12 @@ async fn prepare_and_define(
     let notices = prepared.ok_or_else(|| Error::new(Code::CANCELED, "CREATE SOURCE was cancelled"))??;
     let define = |catalog: &mut Catalog| {
         check_new(catalog, source)?;
+        let before = catalog.clone();
         for table in source.tables.values() {
             catalog.schemas.insert(table.schema, scratch.schemas[&table.schema].clone());
         }
         catalog.sources.insert(source.name.clone(), Arc::new(source.clone()));
-        Ok(())
+        veto(&before, catalog)
     };
     cluster.define(define).await?;
     Ok(notices)

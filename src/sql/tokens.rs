@@ -45,6 +45,11 @@ pub fn with_bare_values(text: &str) -> Result<Vec<TokenWithSpan>> {
             Some((Enclosed::Command, end)) => (end, Some(Token::SingleQuotedString(text[at + 2..end - 2].into()))),
             Some((_, end)) => (end, None),
             None if first == '(' => (end_of_parentheses(text, at)?, None),
+            None if matches!(first, '‘' | '’' | '“' | '”') => {
+                return Err(Error::new(Code::SYNTAX_ERROR, format!("syntax error: {first} is not a quote in SQL"))
+                    .with_hint("Write straight quotes, as in 'ORDERS'.")
+                    .at(offset + 1));
+            }
             None if ends_word(first) => (at + first.len_utf8(), None),
             None => {
                 let rest = &text[at..];

@@ -88,3 +88,16 @@ async fn entries_are_replaced_whole_and_dropped_by_owner() {
     client.run("DROP MAPPINGS").await;
     assert_eq!(client.rows(entries).await, ["L|s.a|own|NULL"]);
 }
+
+#[tokio::test]
+async fn curly_quotes_and_illegal_topics_are_refused() {
+    let server = Server::start().await;
+    let client = server.client().await;
+    assert!(client.error("MAPPINGS SOURCE ‘DEPOT.BINS’ ALIAS ‘BINS’").await.hint.contains("straight quotes"));
+    if cfg!(feature = "kafka") {
+        client
+            .run("CREATE ASYNCEVENTLISTENER l (LISTENERCLASS 'KafkaPublisher' INITPARAMS 'url=kafka://127.0.0.1:1/*')")
+            .await;
+        assert!(client.error("MAPPINGS SOURCE bins TOPIC 'a/b'").await.message.contains("not a legal Kafka topic"));
+    }
+}

@@ -45,10 +45,14 @@ async fn a_mapping_that_cannot_work_is_refused_when_it_is_given() {
 }
 
 #[tokio::test]
-async fn a_mapping_of_a_later_table_blocks_until_it_is_corrected() {
-    let it = Recording::start("MANUALSTART FALSE BATCHTIMEINTERVAL 0").await;
+async fn a_mapping_is_checked_once_its_table_is_known_and_blocks_an_event_that_it_does_not_fit() {
+    let it = Recording::start("BATCHTIMEINTERVAL 0").await;
+    let create = "CREATE TABLE later (id int PRIMARY KEY) ASYNCEVENTLISTENER (l)";
     it.run(&["MAPPINGS SOURCE 'later' COLUMNS (id, missing)"]).await;
-    it.run(&["CREATE TABLE later (id int PRIMARY KEY) ASYNCEVENTLISTENER (l)", "INSERT INTO later VALUES (1)"]).await;
+    assert_eq!(it.client.sqlstate(create).await, "42703");
+    it.run(&["DROP MAPPINGS", create, "INSERT INTO later VALUES (1)", "ALTER TABLE later ADD missing int"]).await;
+    it.run(&["MAPPINGS SOURCE 'later' COLUMNS (id, missing)"]).await;
+    it.call("START_ASYNC_EVENT_LISTENER").await;
     it.wait_for_queue("state", "blocked").await;
     assert!(it.queue("last_error").await.contains("\"missing\" does not exist"));
     it.run(&["DROP MAPPINGS SOURCE 'later'"]).await;
@@ -102,4 +106,25 @@ async fn rows_enter_and_leave_a_database_by_where_even_when_large_values_are_not
     assert_eq!(target.rows("SELECT id, n, length(body) FROM open_docs ORDER BY id").await, ["2|1|1", "3|1|9000"]);
     assert_eq!(it.client.sqlstate("MAPPINGS FOR db SOURCE 'docs' KEY (n)").await, "42P10");
     assert_eq!(it.client.sqlstate("MAPPINGS FOR db SOURCE 'docs' WHERE (OLD.n <> n)").await, "55000");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_source_is_refused_for_a_faulty_mapping_and_a_later_fault_holds_up_no_other_statement() {
+    let (it, postgres) = tokio::join!(Recording::start("MANUALSTART FALSE"), Postgres::start());
+    let source = postgres.client("postgres").await;
+    source.run("CREATE TABLE a (id int PRIMARY KEY, n int); CREATE TABLE b (id int PRIMARY KEY)").await;
+    it.run(&["MAPPINGS SOURCE a COLUMNS (id, n), SOURCE b COLUMNS (id, n)"]).await;
+    let options = format!("SOURCETYPE 'postgres' INITPARAMS 'url={}' INCLUDE 'a, b'", postgres.url("postgres"));
+    let create = format!("CREATE SOURCE s ({options}) ASYNCEVENTLISTENER (l)");
+    assert_eq!(it.client.sqlstate(&create).await, "42703");
+    assert_eq!(source.value("SELECT count(*) FROM pg_replication_slots").await, "0");
+
+    source.run("ALTER TABLE b ADD n int").await;
+    it.run(&[&create]).await;
+    source.run("ALTER TABLE a DROP n; ALTER TABLE b DROP n; INSERT INTO a VALUES (1)").await;
+    it.wait_for_queue("state", "blocked").await;
+    it.run(&["OPTIONS NAMESPACE shop", "DROP MAPPINGS SOURCE a", "DROP MAPPINGS SOURCE b"]).await;
+    it.flush().await;
+    assert_eq!(it.story(), "I1");
 }

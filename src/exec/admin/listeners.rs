@@ -32,8 +32,10 @@ impl Admin {
                 started: false,
                 starts: 0,
             };
+            let before = catalog.clone();
             catalog.listeners.insert(name.clone(), Arc::new(blank));
             let notices = self.configure(catalog, name, settings)?;
+            control::check_mappings(&before, catalog)?;
             Ok((catalog.listener(name)?.clone(), notices))
         };
         let (listener, notices) = self.cluster.define(edit).await?;
@@ -55,7 +57,12 @@ impl Admin {
             return Err(Error::new(Code::INVALID_PARAMETER, "MANUALSTART only says what CREATE does")
                 .with_hint("Call SYS.START_ASYNC_EVENT_LISTENER or SYS.STOP_ASYNC_EVENT_LISTENER."));
         }
-        let notices = self.cluster.define(|catalog| self.configure(catalog, name, settings)).await?;
+        let edit = |catalog: &mut Catalog| {
+            let before = catalog.clone();
+            let notices = self.configure(catalog, name, settings)?;
+            control::check_mappings(&before, catalog).map(|()| notices)
+        };
+        let notices = self.cluster.define(edit).await?;
         self.notices.extend(notices);
         self.warn_of_hidden_values(settings.init_params.as_deref());
         Ok(())
@@ -102,7 +109,6 @@ impl Admin {
             notices = self.check_class(catalog, &listener)?;
         }
         *catalog.listener_mut(name)? = listener;
-        control::check_mappings(catalog)?;
         Ok(notices)
     }
 

@@ -97,12 +97,13 @@ impl Admin {
     async fn edit_mappings(&self, listener: &Option<Name>, edit: impl Fn(&mut Mappings) -> Result<()>) -> Result<()> {
         let edit = |catalog: &mut Catalog| {
             listener.as_ref().map(|name| catalog.listener(name)).transpose()?;
+            let before = catalog.clone();
             let mut mappings = catalog.mappings.remove(listener).map(Arc::unwrap_or_clone).unwrap_or_default();
             edit(&mut mappings)?;
             if mappings != Mappings::default() {
                 catalog.mappings.insert(listener.clone(), Arc::new(mappings));
             }
-            control::check_mappings(catalog)
+            control::check_mappings(&before, catalog)
         };
         self.cluster.define(edit).await
     }

@@ -2,6 +2,7 @@
 
 use super::{Admin, check_groups, taken};
 use crate::catalog::{Catalog, SourceDefinition, SourceKind, default_group};
+use crate::dispatch::control::check_mappings;
 use crate::error::{Code, Error, Result};
 use crate::source;
 use crate::sql::Name;
@@ -26,7 +27,7 @@ impl Admin {
         definition.groups.insert(default_group());
         configure(&catalog, &mut definition, settings)?;
         self.warn_of_hidden_values(settings.init_params.as_deref());
-        self.notices.extend(source::create(&self.cluster, definition).await?);
+        self.notices.extend(source::create(&self.cluster, definition, check_mappings).await?);
         Ok(())
     }
 

@@ -5,7 +5,7 @@ mod client;
 
 use super::{Listener, Setup};
 use crate::connect::Keys;
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 
 const KEYS: Keys = Keys {
     urls: &["url", "registry"],
@@ -34,11 +34,19 @@ pub fn create(setup: &Setup) -> Result<Box<dyn Listener>> {
 
 #[cfg(not(feature = "kafka"))]
 pub fn create(_setup: &Setup) -> Result<Box<dyn Listener>> {
-    use crate::error::{Code, Error};
     Err(Error::new(Code::NOT_SUPPORTED, "this build has no KafkaPublisher")
         .with_hint("Build with: cargo build --release --features kafka"))
 }
 
 pub fn redact(init_params: &str) -> String {
     KEYS.redact(init_params)
+}
+
+pub fn check_topic(topic: &str) -> Result<()> {
+    let is_legal = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
+    if (1..=249).contains(&topic.len()) && topic.chars().all(is_legal) && !matches!(topic, "." | "..") {
+        return Ok(());
+    }
+    Err(Error::new(Code::INVALID_NAME, format!("{topic:?} is not a legal Kafka topic"))
+        .with_hint("Give the table a TOPIC in MAPPINGS: at most 249 letters, digits, '.', '_' and '-'."))
 }

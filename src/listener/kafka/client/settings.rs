@@ -7,6 +7,7 @@ use rdkafka::types::RDKafkaConfRes;
 use crate::connect::{Params, Url};
 use crate::error::{Code, Error, Result};
 use crate::format::Route;
+use crate::listener::check_topic;
 
 /// A quarter of what brokers take by default, since a topic may take less.
 const BATCH_BYTES: usize = 256 << 10;
@@ -156,13 +157,4 @@ fn refused_setting(error: KafkaError) -> Error {
         other => other.to_string(),
     };
     invalid(message).with_hint("The settings are those of librdkafka's CONFIGURATION.md.")
-}
-
-fn check_topic(topic: &str) -> Result<()> {
-    let is_legal = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
-    if (1..=249).contains(&topic.len()) && topic.chars().all(is_legal) && !matches!(topic, "." | "..") {
-        return Ok(());
-    }
-    Err(Error::new(Code::INVALID_NAME, format!("{topic:?} is not a legal Kafka topic"))
-        .with_hint("Give the table a TOPIC in MAPPINGS: at most 249 letters, digits, '.', '_' and '-'."))
 }
