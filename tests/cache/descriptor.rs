@@ -39,6 +39,17 @@ async fn a_descriptor_sends_each_table_to_its_domain_and_map() {
     admin.run(FLUSH).await;
     assert_eq!(east.entries(), [r#"Shop:Customer:7 {"id":7,"fullName":"Ada"}"#]);
     assert_eq!(west.entries(), [r#"Depot:StockMap:2 {"id":2,"n":4}"#]);
+
+    let columns = "(customer_id int PRIMARY KEY, full_name text, ssn text) ASYNCEVENTLISTENER (cache)";
+    admin.run(&format!("CREATE SCHEMA old; CREATE TABLE old.customer {columns}; CREATE TABLE client {columns}")).await;
+    admin.run("MAPPINGS FOR cache SOURCE 'client' MAP 'Shop:Customer'").await;
+    admin.run("INSERT INTO client VALUES (8, 'Bo', '456'); INSERT INTO old.customer VALUES (7, 'Cy', '789')").await;
+    admin.wait_for_rows("SELECT state FROM sys.queues", &["blocked"]).await;
+    assert!(admin.value("SELECT last_error FROM sys.queues").await.contains("public.customer and old.customer"));
+    admin.run("MAPPINGS FOR cache SOURCE 'old.customer' MAP StockMap").await;
+    admin.run(FLUSH).await;
+    let expected = [r#"Shop:Customer:7 {"id":7,"fullName":"Ada"}"#, r#"Shop:Customer:8 {"id":8,"fullName":"Bo"}"#];
+    assert_eq!(east.entries(), expected);
 }
 
 #[tokio::test]

@@ -148,3 +148,26 @@ async fn a_truncate_clears_its_own_map_and_no_other_key() {
     admin.run(FLUSH).await;
     assert_eq!(redis.entries(), [r#"t[a*:10 {"id":10}"#, r#"t[a*:2 {"id":2}"#, "t[a*:list:1 kept", "t[ab:1 kept"]);
 }
+
+#[tokio::test]
+#[ignore = "needs Redis and PostgreSQL"]
+async fn a_table_that_gets_another_name_key_or_map_leaves_no_entry_behind() {
+    let (redis, server, postgres) = tokio::join!(Redis::start(&[]), Server::start(), Postgres::start());
+    let (admin, shop) = (server.client().await, postgres.client("postgres").await);
+    shop.run("CREATE TABLE a (id int PRIMARY KEY, n int); INSERT INTO a VALUES (1, 0)").await;
+    admin.run(&create_cache(&format!("url={},convertToUpsert=true", redis.url()), "")).await;
+    admin.run(&create_source(&postgres, "cache")).await;
+    let after = async |sql| {
+        shop.run(sql).await;
+        admin.run(FLUSH).await;
+        redis.entries()
+    };
+    assert_eq!(after("").await, [r#"public.a:1 {"id":1,"n":0}"#]);
+    let renamed =
+        after("INSERT INTO a VALUES (2, 0); ALTER TABLE a RENAME TO b; DELETE FROM b WHERE id = 2; UPDATE b SET n = 1");
+    assert_eq!(renamed.await, [r#"public.b:1 {"id":1,"n":1}"#]);
+    let rekeyed = after("ALTER TABLE b DROP CONSTRAINT a_pkey, ADD PRIMARY KEY (id, n); UPDATE b SET n = 2");
+    assert_eq!(rekeyed.await, [r#"public.b:1:2 {"id":1,"n":2}"#]);
+    admin.run("MAPPINGS SOURCE 'b' MAP other").await;
+    assert_eq!(after("UPDATE b SET n = 3").await, [r#"other:1:3 {"id":1,"n":3}"#]);
+}

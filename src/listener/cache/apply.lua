@@ -62,8 +62,12 @@ function actions.remove(first, last)
   call('UNLINK', unpack(arguments, first, last))
 end
 
-function actions.map(first)
+function actions.record(first)
   call('HSETNX', state, arguments[first], '')
+end
+
+function actions.forget(first)
+  call('HDEL', state, arguments[first])
 end
 
 local at = 1

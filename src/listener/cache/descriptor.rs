@@ -72,7 +72,7 @@ pub struct Descriptor {
     pub notices: Vec<Error>,
 }
 
-/// `params` gives the login of the domains that have no `securityProps`.
+/// `params` gives the login of the domains whose `securityProps` give none.
 pub fn read(path: &str, params: &Params, setup: &Setup) -> Result<Descriptor> {
     let path = locate(path, setup);
     let read = || {
@@ -188,7 +188,8 @@ impl Reader<'_> {
         let login = match file.get("credentialGeneratorProps") {
             _ if file.boolean("securityEnabled")? == Some(false) => Login::default(),
             Some(credentials) => generated_login(credentials)?,
-            None => login_of(&file)?,
+            None if ["user", "password", "secret"].iter().any(|key| file.get(key).is_some()) => login_of(&file)?,
+            None => login_of(self.params)?,
         };
         let transports = [("TCP/IP", Some(false)), ("SSL-Supported", None), ("SSL-Required", Some(true))];
         let path_of = |key| file.get(key).map(|path| locate(path, self.setup));

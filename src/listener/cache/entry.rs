@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use serde_json::value::RawValue;
 
+use super::map::{Claim, Map};
 use super::script::{Action, Script};
 use super::settings::Settings;
 use crate::error::{Code, Error};
@@ -15,43 +16,13 @@ use crate::format::RowJson;
 use crate::listener::{Event, Failure, Route};
 use crate::sql::CacheMode;
 
-/// The entries of one table.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Map {
-    /// Among the settings' servers.
-    pub server: usize,
-    pub prefix: String,
-    pub key_columns: usize,
-}
-
-impl Map {
-    /// For `SCAN … MATCH`. It also finds the keys of a map whose name continues this one's.
-    pub fn pattern(&self) -> String {
-        let escaped = self.prefix.chars().flat_map(|c| "*?[]\\".contains(c).then_some('\\').into_iter().chain([c]));
-        escaped.chain(":*".chars()).collect()
-    }
-
-    pub fn holds(&self, key: &[u8]) -> bool {
-        let Some(values) = key.strip_prefix(self.prefix.as_bytes()) else { return false };
-        let (mut bytes, mut separators) = (values.iter(), 0);
-        while let Some(byte) = bytes.next() {
-            match byte {
-                b'\\' => drop(bytes.next()),
-                b':' => separators += 1,
-                _ => {}
-            }
-        }
-        values.starts_with(b":") && separators == self.key_columns
-    }
-}
-
 pub fn is_partial(event: &Event) -> bool {
     event.op() == Op::Update && event.after.as_ref().is_some_and(|row| !row.is_complete())
 }
 
 /// How the events of one route become entries.
 pub struct Layout {
-    pub map: Map,
+    pub claim: Claim,
     mode: CacheMode,
     convert_to_upsert: bool,
     json: RowJson,
@@ -64,8 +35,9 @@ impl Layout {
     pub fn new(route: &Route, settings: &Settings) -> Result<Layout, Failure> {
         let name = route.clauses.map.clone().unwrap_or_else(|| route.schema.table.to_string());
         let (server, prefix) = settings.locate(name).map_err(Failure::Blocked)?;
+        let map = Map { server, prefix, key_columns: route.schema.key.len() };
         Ok(Layout {
-            map: Map { server, prefix, key_columns: route.schema.key.len() },
+            claim: Claim { table: route.schema.table.clone(), map },
             mode: route.clauses.mode.unwrap_or(settings.mode),
             convert_to_upsert: route.clauses.convert_to_upsert.unwrap_or(settings.convert_to_upsert),
             json: RowJson::new(&route.schema),
@@ -82,7 +54,7 @@ impl Layout {
 
     pub fn stage(&mut self, event: &Event, script: &mut Script) -> Result<(), Failure> {
         let Some(mut action) = self.action(event) else { return Ok(()) };
-        script.note_map(&self.map);
+        script.record(event.route.id, &self.claim);
         self.write_key(event, event.old_key())?;
         self.value.clear();
         if let Some(row) = event.after.as_ref().filter(|_| action != Action::Remove)
@@ -122,7 +94,7 @@ impl Layout {
             return Err(keyless(event));
         }
         self.key.clear();
-        self.key.extend_from_slice(self.map.prefix.as_bytes());
+        self.key.extend_from_slice(self.claim.map.prefix.as_bytes());
         for cell in cells {
             self.key.push(b':');
             match cell {

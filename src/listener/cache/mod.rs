@@ -7,24 +7,27 @@
 
 mod descriptor;
 mod entry;
+mod map;
 mod script;
 mod server;
 mod settings;
 mod store;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use self::entry::{Layout, Map};
+use self::entry::Layout;
+use self::map::{Claim, Map};
 use self::settings::{KEYS, Settings};
 use self::store::Store;
-use super::{Batch, Event, Failure, Listener, Progress, Resume, Setup, Traits, async_trait};
-use crate::error::Result;
+use super::{Batch, Event, Failure, Listener, Progress, Resume, Route, Setup, Traits, async_trait};
+use crate::error::{Code, Error, Result};
 use crate::event::Op;
 use crate::format::PerRoute;
 
 pub fn create(setup: &Setup) -> Result<Box<dyn Listener>> {
     let settings = Settings::read(setup)?;
-    Ok(Box::new(Cache { setup: setup.clone(), settings, layouts: PerRoute::default(), stores: Vec::new() }))
+    let (layouts, claimed, stores) = Default::default();
+    Ok(Box::new(Cache { setup: setup.clone(), settings, layouts, claimed, stores }))
 }
 
 pub fn redact(init_params: &str) -> String {
@@ -35,35 +38,81 @@ struct Cache {
     setup: Setup,
     settings: Settings,
     layouts: PerRoute<Layout>,
+    /// The routes that have been compared with the stores' claims since those last changed.
+    claimed: HashSet<u64>,
     /// One for each of the settings' servers. All of them hear of every position.
     stores: Vec<Store>,
 }
 
 impl Cache {
-    /// Does what a batch needs before its script: empties the maps that it truncates, and fetches the
-    /// entries that its partial rows are merged into. Both may be done again after a failure.
-    /// Returns the last truncate of each map, which makes the map's earlier events moot.
+    /// Does what a batch needs before its script: empties the maps that it truncates or leaves, and
+    /// fetches the entries that its partial rows are merged into. Both may be done again after a failure.
+    /// Returns the last event to empty each map, which makes the map's earlier events moot.
     async fn prepare(&mut self, events: &[Event]) -> Result<HashMap<Map, u64>, Failure> {
-        let mut truncates = HashMap::default();
+        let (mut emptied, mut truncated) = (HashMap::default(), HashSet::default());
         let mut wanted = vec![Vec::new(); self.stores.len()];
-        for event in events.iter().filter(|event| event.op() == Op::Truncate || entry::is_partial(event)) {
+        for event in events {
+            let is_claimed = self.claimed.contains(&event.route.id);
+            if is_claimed && event.op() != Op::Truncate && !entry::is_partial(event) {
+                continue;
+            }
             let layout = self.layouts.try_get(&event.route, |route| Layout::new(route, &self.settings))?;
-            if event.sequence <= self.stores[layout.map.server].taken() {
+            let server = layout.claim.map.server;
+            if event.sequence <= self.stores[server].taken() {
                 continue;
             }
             if event.op() == Op::Truncate {
-                truncates.insert(layout.map.clone(), event.sequence);
-            } else {
-                wanted[layout.map.server].extend(layout.key_to_merge(event)?);
+                emptied.insert(layout.claim.map.clone(), event.sequence);
+                truncated.insert(layout.claim.map.clone());
+            } else if entry::is_partial(event) {
+                wanted[server].extend(layout.key_to_merge(event)?);
+            }
+            if !is_claimed {
+                let claim = layout.claim.clone();
+                emptied.extend(self.claim(&event.route, claim).await?.into_iter().map(|map| (map, event.sequence)));
             }
         }
-        for map in truncates.keys() {
+        for map in &truncated {
             self.stores[map.server].clear(map).await?;
         }
         for (store, keys) in self.stores.iter_mut().zip(wanted) {
             store.fetch(keys).await?;
         }
-        Ok(truncates)
+        Ok(emptied)
+    }
+
+    /// Empties and returns the maps that the table had under another name, key or `MAP`, since nothing
+    /// would keep their entries current.
+    async fn claim(&mut self, route: &Route, claim: Claim) -> Result<Vec<Map>, Failure> {
+        self.refuse_namesakes(route, &claim)?;
+        let mut left = Vec::new();
+        for store in &mut self.stores {
+            let earlier = store.claims.iter().filter(|it| it.is_of(&route.schema) && it.map != claim.map);
+            for earlier in earlier.cloned().collect::<Vec<_>>() {
+                store.release(&earlier).await?;
+                self.claimed.clear();
+                left.push(earlier.map);
+            }
+        }
+        let claims = &mut self.stores[claim.map.server].claims;
+        if !claims.contains(&claim) {
+            claims.push(claim);
+            self.claimed.clear();
+        }
+        self.claimed.insert(route.id);
+        Ok(left)
+    }
+
+    /// A descriptor names no schema, so the tables of two could overwrite each other's entries.
+    fn refuse_namesakes(&self, route: &Route, Claim { table, map }: &Claim) -> Result<(), Failure> {
+        let by_name = self.settings.maps.iter().find(|named| route.clauses.map.as_ref() == Some(&named.prefix));
+        let other = self.stores[map.server].claims.iter().find(|other| {
+            other.map == *map && !other.is_of(&route.schema) && other.table.name.eq_ignore_ascii_case(&table.name)
+        });
+        let Some((named, other)) = by_name.zip(other) else { return Ok(()) };
+        let message = format!("the tables {} and {table} both have the name of the map {}", other.table, named.name);
+        let hint = format!("Give each its map with MAPPINGS FOR {} SOURCE 'schema.table' MAP name.", self.setup.name);
+        Err(Failure::Blocked(Error::new(Code::DUPLICATE_OBJECT, message).with_hint(hint)))
     }
 
     fn position(&self) -> u64 {
@@ -78,18 +127,18 @@ impl Listener for Cache {
     }
 
     async fn init(&mut self) -> Result<Resume, Failure> {
-        for server in &self.settings.servers {
+        for server in 0..self.settings.servers.len() {
             self.stores.push(Store::open(server, &self.setup, &self.settings).await?);
         }
         Ok(Resume::Recorded(self.position()))
     }
 
     async fn process_events(&mut self, Batch { events, .. }: Batch) -> Result<Progress, Failure> {
-        let truncates = self.prepare(&events).await?;
+        let emptied = self.prepare(&events).await?;
         for event in &events {
             let layout = self.layouts.try_get(&event.route, |route| Layout::new(route, &self.settings))?;
-            let store = &mut self.stores[layout.map.server];
-            let is_moot = truncates.get(&layout.map).is_some_and(|truncate| event.sequence <= *truncate);
+            let store = &mut self.stores[layout.claim.map.server];
+            let is_moot = emptied.get(&layout.claim.map).is_some_and(|last| event.sequence <= *last);
             if event.sequence > store.taken() && !is_moot {
                 layout.stage(event, store.script())?;
             }

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use redis::Cmd;
 
-use super::entry::Map;
+use super::map::Claim;
 
 /// Lua unpacks fewer than 8,000 values.
 const KEYS_PER_GATHERING: usize = 2000;
@@ -62,7 +62,8 @@ pub struct Script {
     runs: [Arguments; 4],
     /// The gathering's last action for the hash of each key. A collision only ends it early.
     last_actions: HashMap<u64, Action>,
-    maps: Vec<Map>,
+    /// The field of each route's claim.
+    claims: HashMap<u64, String>,
     misses: u64,
     /// Entries that this batch merges into, as its changes so far leave them.
     fetched: HashMap<Vec<u8>, Option<Vec<u8>>>,
@@ -72,8 +73,8 @@ impl Script {
     pub fn new(position_key: &str) -> Script {
         let mut command = redis::cmd("EVAL");
         command.arg(include_str!("apply.lua")).arg(1).arg(position_key);
-        let (runs, last_actions, fetched) = Default::default();
-        Script { command, keys: 0, bytes: 0, runs, last_actions, maps: Vec::new(), misses: 0, fetched }
+        let (runs, last_actions, claims, fetched) = Default::default();
+        Script { command, keys: 0, bytes: 0, runs, last_actions, claims, misses: 0, fetched }
     }
 
     pub fn push(&mut self, action: Action, key: &[u8], value: &[u8]) {
@@ -99,11 +100,12 @@ impl Script {
         }
     }
 
-    /// Has Redis remember the map, so that it can be emptied if Redis goes back in time.
-    pub fn note_map(&mut self, map: &Map) {
-        if !self.maps.contains(map) {
-            self.maps.push(map.clone());
-        }
+    pub fn record(&mut self, route: u64, claim: &Claim) {
+        self.claims.entry(route).or_insert_with(|| claim.field());
+    }
+
+    pub fn forget(&mut self, claim: &Claim) {
+        self.command.arg("forget").arg(1).arg(claim.field());
     }
 
     pub fn count_miss(&mut self) {
@@ -126,8 +128,8 @@ impl Script {
     pub fn finish(mut self, epoch: u64, from: u64, to: u64, ttl_seconds: u32) -> Cmd {
         self.end_gathering();
         // Last, because a full Redis lets a script go on once its first write, a removal, has passed.
-        for map in &self.maps {
-            self.command.arg("map").arg(1).arg(format!("map:{}:{}", map.key_columns, map.prefix));
+        for field in self.claims.values() {
+            self.command.arg("record").arg(1).arg(field);
         }
         self.command.arg(epoch).arg(from).arg(to).arg(ttl_seconds).arg(self.misses);
         self.command
@@ -140,10 +142,4 @@ impl Script {
         }
         self.last_actions.clear();
     }
-}
-
-/// The map that [`Script::note_map`] recorded as this field of the position's hash.
-pub fn noted_map(field: &str) -> Option<Map> {
-    let (key_columns, prefix) = field.strip_prefix("map:")?.split_once(':')?;
-    Some(Map { server: 0, prefix: prefix.to_owned(), key_columns: key_columns.parse().ok()? })
 }

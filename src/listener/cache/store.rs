@@ -1,7 +1,7 @@
 //! One Redis and the listener's position in it.
 //!
 //! The hash `aftercommit:<listener>:<id>` holds `format`, `epoch`, `position`, the counts
-//! `duplicates` and `misses`, and a field for each map that was written to.
+//! `duplicates` and `misses`, and a field for each [`Claim`].
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -10,9 +10,9 @@ use foldhash::HashMap;
 use redis::{Cmd, FromRedisValue, RedisResult};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::entry::Map;
-use super::script::{Action, Script, noted_map};
-use super::server::{Connection, Server, sort};
+use super::map::{Claim, Map};
+use super::script::{Action, Script};
+use super::server::{Connection, sort};
 use super::settings::Settings;
 use crate::connect::{Host, all_failed};
 use crate::error::{Code, Error};
@@ -30,6 +30,8 @@ const REPORT_PERIOD: Duration = Duration::from_secs(10);
 type Counts = (u64, u64);
 
 pub struct Store {
+    /// Those that Redis has, and those that this run is about to make.
+    pub claims: Vec<Claim>,
     listener: Name,
     host: Host,
     connection: Connection,
@@ -48,9 +50,9 @@ pub struct Store {
 
 impl Store {
     /// On the first host that takes writes.
-    pub async fn open(server: &Server, setup: &Setup, settings: &Settings) -> Result<Store, Failure> {
+    pub async fn open(server: usize, setup: &Setup, settings: &Settings) -> Result<Store, Failure> {
         let mut failures = Vec::new();
-        for host in &server.hosts {
+        for host in &settings.servers[server].hosts {
             match Store::open_at(server, host, setup, settings).await {
                 Ok(store) => return Ok(store),
                 Err(failure) => failures.push(at(host, failure)),
@@ -61,8 +63,8 @@ impl Store {
         Err(if needs_somebody { Failure::Blocked(error) } else { Failure::Unavailable(error) })
     }
 
-    async fn open_at(server: &Server, host: &Host, setup: &Setup, settings: &Settings) -> Result<Store, Failure> {
-        let mut connection = server.connect(host, settings.timeout).await?;
+    async fn open_at(server: usize, host: &Host, setup: &Setup, settings: &Settings) -> Result<Store, Failure> {
+        let mut connection = settings.servers[server].connect(host, settings.timeout).await?;
         let position_key = format!("{OWN_KEYS}{}:{}", setup.name, setup.position_key);
         let mut open = redis::cmd("EVAL");
         open.arg(include_str!("open.lua")).arg(1).arg(&position_key).arg(setup.epoch).arg(setup.stored);
@@ -70,6 +72,7 @@ impl Store {
         let recorded = held.get("position").and_then(|position| position.parse().ok());
         let position = recorded.unwrap_or(setup.stored);
         let mut store = Store {
+            claims: held.keys().filter_map(|field| Claim::of_field(field, server)).collect(),
             listener: setup.name.clone(),
             host: host.clone(),
             connection,
@@ -86,8 +89,8 @@ impl Store {
         };
         let refill = format!("CALL SYS.BACKFILL('{}', '*') fills it again", setup.name);
         if position < setup.stored {
-            for map in held.keys().filter_map(|field| noted_map(field)) {
-                store.clear(&map).await?;
+            for claim in store.claims.clone() {
+                store.clear(&claim.map).await?;
             }
             store.end_batch(setup.stored);
             store.flush().await?;
@@ -163,6 +166,16 @@ impl Store {
                 self.send().await?;
             }
         }
+    }
+
+    /// Empties a map that its table has left.
+    pub async fn release(&mut self, claim: &Claim) -> Result<(), Failure> {
+        self.clear(&claim.map).await?;
+        self.script.forget(claim);
+        self.claims.retain(|other| other != claim);
+        let (listener, table, prefix) = (&self.listener, &claim.table, &claim.map.prefix);
+        tracing::info!("listener {listener}: {table} has other keys now, so its entries under {prefix} were removed");
+        Ok(())
     }
 
     /// Gives the script these entries, as all earlier batches leave them.
