@@ -159,6 +159,7 @@ pub fn parse(text: &str, ty: Type, zone: Zone<'_>) -> Result<i64> {
     }
     fields.micros(ty, zone).ok_or_else(|| {
         Error::new(Code::DATETIME_OVERFLOW, format!("date/time field value out of range: \"{}\"", excerpt(text)))
+            .with_hint("Write it as in 2027-01-31 23:59:59+01. Where the year is last, the month comes first.")
     })
 }
 

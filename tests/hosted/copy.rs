@@ -44,7 +44,9 @@ async fn files_as_people_save_them_load_alike() {
         (csv, "1,é\n2,b\n"),
         (csv, "\u{feff}1,é\r\n2,\"b\"\r\n"),
         (csv, " 1 ,é\n2,b"),
-        (csv, "1,é\n2,b\n\n\r\n"),
+        (csv, "1,é\n  \n2,b\n\n\r\n"),
+        ("COPY c (id, note) FROM STDIN CSV HEADER", "ID, Note\n1,é\n2,b\n"),
+        ("COPY c (id, note) FROM STDIN CSV HEADER", "note,remark,\n1,é\n2,b\n"),
         (csv, "1,é\n2,b\n\\.\nignored"),
         ("COPY c (id, note) FROM STDIN (FORMAT CSV, HEADER MATCH)", "\u{feff}id,note\r\n1,é\r\n2,b\r\n"),
         ("COPY c (id, note) FROM STDIN", "1\t\\303\\xa9\r\n2\tb\r\n"),
@@ -77,6 +79,16 @@ async fn a_bad_line_is_named_with_its_cause_and_nothing_is_loaded() {
             failure.code == code && failure.message.contains("line 2") && failure.message.contains(cause),
             "{failure:?}"
         );
+    }
+    for (options, data, hint) in [
+        ("CSV HEADER", "id,More,note\n1,a,b\n", "(id, more, note)"),
+        ("CSV", "1;2,5;b\n", "DELIMITER ';'"),
+        ("CSV", "1\ta\tb\n", "DELIMITER E'\\t'"),
+        ("", "1,a,b\n", "FORMAT csv"),
+    ] {
+        let failure =
+            copy_in(&client, &format!("COPY c FROM STDIN {options}"), data.as_bytes(), 100).await.unwrap_err();
+        assert!(failure.code == "22P04" && failure.hint.contains(hint), "{failure:?}");
     }
     assert_eq!(client.value("SELECT count(*) FROM c").await, "0");
     for refused in

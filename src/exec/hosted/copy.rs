@@ -1,6 +1,6 @@
 //! The data of `COPY`, as text and as CSV.
 //!
-//! Lines may end in LF or CRLF, and a byte-order mark may come first. An empty line is passed over,
+//! Lines may end in LF or CRLF, and a byte-order mark may come first. A blank line is passed over,
 //! unless it can be the value of a single column.
 
 use bytes::Bytes;
@@ -131,35 +131,69 @@ impl Intake {
         self.ended = line == b"\\.";
         check_text(line)?;
         let is_heading = self.lines == 1 && format.header != Heading::Absent;
-        let is_blank = line.is_empty() && insertion.columns.len() > 1 && !is_heading;
-        if self.ended || is_blank || is_heading && format.header == Heading::Present && !line.contains(&b'\r') {
+        let is_blank = line.iter().all(|&byte| byte == b' ' && byte != format.delimiter);
+        if self.ended || is_blank && insertion.columns.len() > 1 && !is_heading {
             return Ok(());
         }
-        let name = |place: usize| insertion.maker.table.columns[insertion.columns[place]].name.as_str();
-        let (mut rest, mut count) = (Some(line), 0);
-        self.fields.clear();
-        while let Some(text) = rest {
-            if count == insertion.columns.len() {
-                return Err(malformed("extra data after last expected column"));
+        let names = insertion.columns.iter().map(|&column| insertion.maker.table.columns[column].name.as_str());
+        match self.split(line, format, names.clone()) {
+            // A header that is not to match may be anything, but for a whole file whose lines end in CR.
+            Err(_) if is_heading && format.header == Heading::Present && !line.contains(&b'\r') => Ok(()),
+            Ok(fields) if is_heading => check_heading(&fields, &names.collect::<Vec<_>>(), format),
+            fields => {
+                self.rows += 1;
+                insertion.insert(0, &cells(&fields?), run).await
             }
+        }
+    }
+
+    /// One field for each name.
+    fn split<'a>(&mut self, line: &[u8], format: &CopyFormat, names: impl Iterator<Item = &'a str>) -> Result<Row> {
+        let mut rest = Some(line);
+        self.fields.clear();
+        for name in names {
+            let text = rest.ok_or_else(|| missing_data(name, line, format))?;
             rest = if format.csv {
                 csv_field(text, format, &mut self.fields)
             } else {
                 text_field(text, format, &mut self.fields)
             }?;
-            count += 1;
         }
-        if count < insertion.columns.len() {
-            return Err(malformed(format!("missing data for column \"{}\"", name(count))));
+        if rest.is_some() {
+            return Err(malformed("extra data after last expected column")
+                .with_hint("The file has more columns than are loaded, or a value holds the delimiter."));
         }
-        let fields = self.fields.finish();
-        if is_heading {
-            let wrong = fields.cells().enumerate().find(|(place, cell)| cell.as_str() != Some(name(*place)));
-            return wrong
-                .map_or(Ok(()), |(place, _)| Err(malformed(format!("the header does not name \"{}\"", name(place)))));
-        }
-        self.rows += 1;
-        insertion.insert(0, &cells(&fields), run).await
+        Ok(self.fields.finish())
+    }
+}
+
+/// Without `MATCH`, only the same names in another order are refused: their values would change places.
+fn check_heading(heading: &Row, names: &[&str], format: &CopyFormat) -> Result<()> {
+    let given: Vec<&str> = heading.cells().map(|cell| cell.as_str().unwrap_or_default()).collect();
+    let is = |given: &str, name: &str| given.trim().eq_ignore_ascii_case(name);
+    let order: Option<Vec<&str>> =
+        given.iter().map(|given| names.iter().copied().find(|name| is(given, name))).collect();
+    if let Some(order) = order.filter(|order| order != names && names.iter().all(|name| order.contains(name))) {
+        return Err(malformed("the header names the columns in another order")
+            .with_hint(format!("List them after the table's name as the file has them: ({}).", order.join(", "))));
+    }
+    match names.iter().zip(&given).find(|(name, given)| name != given && format.header != Heading::Present) {
+        Some((name, _)) => Err(malformed(format!("the header does not name \"{name}\""))),
+        None => Ok(()),
+    }
+}
+
+fn missing_data(column: &str, line: &[u8], format: &CopyFormat) -> Error {
+    let error = malformed(format!("missing data for column \"{column}\""));
+    let is_likelier = |other: &&u8| {
+        let count = |delimiter: u8| memchr::memchr_iter(delimiter, line).count();
+        count(**other) > count(format.delimiter)
+    };
+    match b";\t,|".iter().find(is_likelier) {
+        Some(b'\t') => error.with_hint("If tabs separate the values, give DELIMITER E'\\t'."),
+        Some(b',') if !format.csv => error.with_hint("If the file is CSV, give FORMAT csv."),
+        Some(&other) => error.with_hint(format!("If {0} separates the values, give DELIMITER '{0}'.", other as char)),
+        None => error,
     }
 }
 
