@@ -7,6 +7,7 @@
 pub mod admin;
 mod clauses;
 pub mod hosted;
+mod lexicon;
 mod name;
 mod pattern;
 mod reader;

@@ -3,10 +3,10 @@
 //! Every span is on line 1 and its columns count characters from the start of the statement, so
 //! the column of a token, of a node or of a parser's error is a position as PostgreSQL gives them.
 
-use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
+use super::lexicon::Lexicon;
 use super::split::{Enclosed, enclosed};
 use crate::error::{Code, Error, Result};
 
@@ -24,7 +24,7 @@ pub fn of_sql(text: &str, offset: usize) -> Result<Vec<TokenWithSpan>> {
         Location::new(1, offset as u64 + line_start + at.column)
     };
     let mut tokens = Vec::with_capacity((text.len() / 2).min(256));
-    Tokenizer::new(&PostgreSqlDialect {}, text)
+    Tokenizer::new(&Lexicon, text)
         .tokenize_with_location_into_buf_with_mapper(&mut tokens, |TokenWithSpan { token, span }| {
             TokenWithSpan::at(token, flatten(span.start), flatten(span.end))
         })

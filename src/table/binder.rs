@@ -7,7 +7,7 @@ use super::aggregate::{self, Aggregate};
 use super::cast::{self, Coercion};
 use super::node::{Environment, Function, Node, Operation, Varies};
 use super::value::Value;
-use super::{function, json, typing};
+use super::{function, json, time, typing};
 use crate::error::{Code, Error, Result};
 use crate::sql::hosted::{Arithmetic, Comparison, Expr, ExprKind, Type, TypeName};
 use crate::sql::nearest;
@@ -51,6 +51,10 @@ pub struct Binder {
     pub aggregates: Option<Vec<Aggregate>>,
     /// The cells that were read outside aggregates.
     pub read: BTreeSet<usize>,
+    /// Set while a table's defaults and checks are bound, which must mean the same in every session.
+    pub reads_utc: bool,
+    /// The last `timestamptz` that was then read as UTC for want of a zone of its own.
+    pub assumed_utc: Option<String>,
     /// Inside `CASE` and `COALESCE`, what fails may never be needed.
     conditional: bool,
     derived_bytes: usize,
@@ -103,9 +107,14 @@ impl Binder {
             ExprKind::In(value, members) => self.in_list(value, members),
             ExprKind::AnyOf(value, members) => self.any_of(value, members),
             ExprKind::InArray { operands, element } => self.in_array(operands, *element),
-            ExprKind::Case { subject, branches, otherwise } => {
-                self.conditionally(|binder| binder.case(subject.as_deref(), branches, otherwise.as_deref()))
-            }
+            ExprKind::Case { subject, branches, otherwise } => self.conditionally(|binder| {
+                match subject.as_ref().map(|subject| binder.output(subject)).transpose()? {
+                    Some(subject) => {
+                        binder.once(subject, |binder, it| binder.case(Some(it), branches, otherwise.as_deref()))
+                    }
+                    None => binder.case(None, branches, otherwise.as_deref()),
+                }
+            }),
             ExprKind::Call { name, arguments, distinct } => self.call(name, arguments, *distinct),
         }
         .map_err(|error| placed(error, expr))
@@ -140,6 +149,16 @@ impl Binder {
 
     fn repeat(&mut self, node: &Node) -> Result<Node> {
         self.spend(node.bytes()).map(|()| node.clone())
+    }
+
+    /// Binds something that repeats `subject`, such that a `random()` in it is still drawn only once.
+    fn once(&mut self, subject: Node, bind: impl FnOnce(&mut Binder, Node) -> Result<Node>) -> Result<Node> {
+        if !subject.is_volatile() {
+            return bind(self, subject);
+        }
+        let body = bind(self, Node::leaf(Operation::Subject, subject.ty, Varies::ByRow))?;
+        let ty = body.ty;
+        self.node(Operation::With, vec![subject, body], ty)
     }
 
     fn spend(&mut self, bytes: usize) -> Result<()> {
@@ -202,8 +221,13 @@ impl Binder {
             }
             // A malformed literal is an error even where it would never be evaluated.
             (Operation::Constant(Value::Text(text)), Type::Unknown) => match Value::parse(text, ty.base, None)? {
-                _ if ty.base == Type::Timestamptz => {}
-                value => node = Node::constant(value.into_owned(), ty.base),
+                _ if ty.base == Type::Timestamptz && !self.reads_utc => {}
+                value => {
+                    if ty.base == Type::Timestamptz && time::lacks_zone(text) {
+                        self.assumed_utc = Some(text.to_string());
+                    }
+                    node = Node::constant(value.into_owned(), ty.base);
+                }
             },
             _ => {}
         }
@@ -322,8 +346,8 @@ impl Binder {
         self.contains(value, ty, set)
     }
 
-    fn in_array(&mut self, [value, array]: &[Expr; 2], element: Option<Type>) -> Result<Node> {
-        let (value, array) = (self.bind(value)?, self.bind(array)?);
+    fn in_array(&mut self, [value, array]: &[Expr; 2], cast: Option<TypeName>) -> Result<Node> {
+        let (value, array, element) = (self.bind(value)?, self.bind(array)?, cast.map(|ty| ty.base));
         let like_value = typing::compared(Comparison::Equal, value.ty.base, Type::Unknown)?;
         let element = match (&array.operation, array.ty.base) {
             (&Operation::Parameter(index), Type::Unknown) => {
@@ -337,7 +361,7 @@ impl Binder {
             _ => return Err(Error::new(Code::WRONG_OBJECT_TYPE, "ANY and ALL need an array on their right")),
         };
         let ty = typing::compared(Comparison::Equal, value.ty.base, element)?;
-        let each = self.coerce(Node::column(0, Type::Text), element.into(), Coercion::Explicit)?;
+        let each = self.coerce(Node::column(0, Type::Text), cast.unwrap_or(element.into()), Coercion::Explicit)?;
         // The element is no column of the row, so it does not make the set vary with it.
         let each = Node { varies: Varies::ByExecution, ..self.comparable(each, ty)? };
         let set = self.node(Operation::Array, vec![array, each], Type::Other)?;
@@ -349,8 +373,7 @@ impl Binder {
         self.node(Operation::In, operands, Type::Bool)
     }
 
-    fn case(&mut self, subject: Option<&Expr>, branches: &[[Expr; 2]], otherwise: Option<&Expr>) -> Result<Node> {
-        let subject = subject.map(|subject| self.output(subject)).transpose()?;
+    fn case(&mut self, subject: Option<Node>, branches: &[[Expr; 2]], otherwise: Option<&Expr>) -> Result<Node> {
         let (mut conditions, mut results) = (Vec::new(), Vec::new());
         for [condition, result] in branches {
             conditions.push(match &subject {
@@ -402,9 +425,11 @@ impl Binder {
         // These have operators of their own with wider types, so they are not converted.
         let stays = own.is_integer() && compared.is_integer() || own == Type::Float4 || own.is_instant();
         let value = self.implicit(value, if stays { own } else { compared })?;
-        let (again, ty) = (self.repeat(&value)?, value.ty);
-        let operands = vec![self.compare(Comparison::Equal, again, unwanted)?, Node::constant(Value::Null, ty), value];
-        self.node(Operation::Case, operands, ty)
+        self.once(value, |binder, value| {
+            let (again, ty) = (binder.repeat(&value)?, value.ty);
+            let is_unwanted = binder.compare(Comparison::Equal, again, unwanted)?;
+            binder.node(Operation::Case, vec![is_unwanted, Node::constant(Value::Null, ty), value], ty)
+        })
     }
 
     fn function(&mut self, name: &str, arguments: &[Expr]) -> Result<Node> {

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::number;
 use super::time::{self, DAY, Zone};
 use super::value::Value;
+use super::{json, number};
 use crate::error::{Code, Error, Result};
 use crate::sql::hosted::{Type, TypeName};
 
@@ -65,7 +65,10 @@ pub fn cast<'a>(value: Value<'a>, from: Type, to: TypeName, coercion: Coercion, 
             Value::Text(shorten(text, length))
         }
         (Value::Text(text), to) if from == Type::Jsonb && to.is_number() => {
-            number::convert(number::parse_decimal(&text)?, Type::Numeric, to)?
+            number::convert(number::parse_decimal(json::scalar(&text, to)?)?, Type::Numeric, to)?
+        }
+        (Value::Text(text), Type::Bool) if from == Type::Jsonb => {
+            Value::Bool(json::scalar(&text, Type::Bool)? == "true")
         }
         (value, to) => match value.into_text(from).unwrap_or_default() {
             Cow::Borrowed(text) => Value::parse(text, to, zone)?,

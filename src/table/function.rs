@@ -51,6 +51,7 @@ const FUNCTIONS: &[Signature] = &[
     pure("pg_is_in_recovery", &[], Bool, |_, _| Ok(Value::Bool(false))),
     pure("||", &[Text, Text], Text, |a, _| concatenate(a[0].as_str(), a[1].as_str())),
     pure("||", &[Bytea, Bytea], Bytea, |a, _| concatenate(a[0].as_str(), &a[1].as_str()[2..])),
+    pure("||", &[Jsonb, Jsonb], Jsonb, |a, _| json::concatenate(a[0].as_str(), a[1].as_str())),
     pure("like", &[Text, Text, Text], Bool, |a, _| like(a[0].as_str(), a[1].as_str(), a[2].as_str())),
     pure("like", &[Char, Text, Text], Bool, |a, _| like(a[0].as_str(), a[1].as_str(), a[2].as_str())),
     pure("like", &[Name, Text, Text], Bool, |a, _| ilike(a)),
@@ -150,7 +151,7 @@ fn substring(text: &str, start: i64, length: i64) -> Result<Value<'static>> {
 }
 
 pub fn lower(text: &str) -> String {
-    map_each(text, char::to_lowercase)
+    map_each(text, |letter| letter.to_lowercase().take(1))
 }
 
 /// A letter whose other case is several letters, such as `ß`, stays as it is.
@@ -211,6 +212,7 @@ fn date_trunc(arguments: &[Value<'_>], zone: Zone<'_>) -> Result<Value<'static>>
     }
     let (date, floor) = (time::date_of(micros), |step: i64| micros - micros.rem_euclid(step));
     let start = match unit.to_ascii_lowercase().trim_end_matches('s') {
+        "microsecond" => micros,
         "millisecond" => floor(1000),
         "second" => floor(SECOND),
         "minute" => floor(MINUTE),
@@ -218,6 +220,7 @@ fn date_trunc(arguments: &[Value<'_>], zone: Zone<'_>) -> Result<Value<'static>>
         "day" => floor(DAY),
         "week" => floor(DAY) - DAY * i64::from(date.weekday().to_monday_zero_offset()),
         "month" => time::midnight(date.first_of_month()),
+        "quarter" => time::midnight(jiff::civil::date(date.year(), date.month() - (date.month() - 1) % 3, 1)),
         "year" => time::midnight(date.first_of_year()),
         _ => return Err(Error::new(Code::INVALID_PARAMETER, format!("unit \"{unit}\" not recognized"))),
     };

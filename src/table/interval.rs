@@ -45,10 +45,16 @@ impl Interval {
             rest = after.trim_ascii_start();
             (taken, rest.is_empty())
         };
-        let mut total = Interval::default();
+        let (mut total, mut counts_days) = (Interval::default(), false);
         loop {
             let (amount, _) = take(|c| c.is_ascii_digit() || "+-.:".contains(c));
             let (unit, is_last) = take(|c| c.is_ascii_alphabetic());
+            if counts_days && !amount.contains(':') && !unit.starts_with('h') {
+                return None;
+            }
+            // A bare number is seconds at the end, and days before hours, as in `3 04:05:06`.
+            counts_days = unit.is_empty() && !is_last && !amount.contains(':');
+            let unit = if counts_days { "days" } else { unit };
             if amount.contains(':') {
                 let mut scanner = Scanner(amount.strip_prefix(['+', '-']).unwrap_or(amount));
                 let [hour, minute, second, fraction] = scanner.clock().filter(|_| scanner.0.is_empty())?;

@@ -73,6 +73,23 @@ fn without_nul(text: &str) -> Result<&str> {
     }
 }
 
+/// `||`: two objects merge, and the second wins. Otherwise each side is an array, or an element of one.
+pub fn concatenate(a: &str, b: &str) -> Result<Value<'static>> {
+    let (open, close) = if a.starts_with('{') && b.starts_with('{') { ('{', '}') } else { ('[', ']') };
+    let contents = [a, b].map(|side| side.strip_prefix(open).and_then(|rest| rest.strip_suffix(close)).unwrap_or(side));
+    let separator = if contents.contains(&"") { "" } else { "," };
+    canonical(&format!("{open}{}{close}", contents.join(separator))).map(Value::from)
+}
+
+/// The text of a `jsonb` that is to become a boolean or a number.
+pub fn scalar(jsonb: &str, to: Type) -> Result<&str> {
+    let starts: &[u8] = if to == Type::Bool { b"tf" } else { b"-0123456789" };
+    match jsonb.bytes().next().is_some_and(|first| starts.contains(&first)) {
+        true => Ok(jsonb),
+        false => Err(Error::new(Code::INVALID_PARAMETER, format!("cannot cast this jsonb value to type {to}"))),
+    }
+}
+
 /// `->`: an object's member by name, or an array's element by number.
 pub fn member(json: &str, selector: &Value<'_>) -> Result<Value<'static>> {
     let found = match (json.trim_ascii_start().bytes().next(), selector) {

@@ -54,6 +54,9 @@ pub enum Operation {
     Array,
     /// Conditions, each followed by its result, and then the result if none holds.
     Case,
+    /// Works out its first operand, which the second then reads as [`Operation::Subject`].
+    With,
+    Subject,
     Coalesce,
     /// `GREATEST` or `LEAST`.
     Extreme {
@@ -161,6 +164,8 @@ impl Node {
                 _ => Value::Null,
             },
             Operation::Case => self.chosen(cells, environment)?.evaluate(cells, environment)?,
+            Operation::With => self.with_subject(cells, environment)?,
+            Operation::Subject => Value::read(cells[cells.len() - 1], self.ty.base)?,
             Operation::Coalesce => {
                 let mut values = (0..self.operands.len()).map(operand);
                 values.find(|value| !matches!(value, Ok(Value::Null))).unwrap_or(Ok(Value::Null))?
@@ -198,6 +203,12 @@ impl Node {
         outcome
     }
 
+    /// The subject goes after the row's cells.
+    fn with_subject(&self, cells: &[Cell<'_>], environment: &Environment<'_>) -> Result<Value<'static>> {
+        let subject = self.operands[0].evaluate(cells, environment)?.into_text(self.operands[0].ty.base);
+        self.operands[1].owned(&[cells, &[subject.as_deref().into()]].concat(), environment)
+    }
+
     fn chosen(&self, cells: &[Cell<'_>], environment: &Environment<'_>) -> Result<&Node> {
         let (branches, otherwise) = self.operands.as_chunks();
         for [condition, result] in branches {
@@ -206,6 +217,12 @@ impl Node {
             }
         }
         Ok(&otherwise[0])
+    }
+
+    /// Whether it can give another value each time, even on the same row.
+    pub fn is_volatile(&self) -> bool {
+        let is_source = matches!(self.operation, Operation::Call(_)) && self.operands.is_empty();
+        self.varies == Varies::ByRow && (is_source || self.operands.iter().any(Node::is_volatile))
     }
 
     pub fn bytes(&self) -> usize {

@@ -163,6 +163,11 @@ pub fn parse(text: &str, ty: Type, zone: Zone<'_>) -> Result<i64> {
     })
 }
 
+/// Whether a `timestamptz` is another instant in each session's zone.
+pub fn lacks_zone(text: &str) -> bool {
+    Fields::read(text.trim_ascii(), Type::Timestamptz).is_some_and(|it| it.offset.is_none() && it.zone.is_none())
+}
+
 /// What the text of a date or time says, before its ranges are checked.
 #[derive(Default)]
 struct Fields {
@@ -179,7 +184,7 @@ impl Fields {
         if !text.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(':') {
             fields.date = scanner.date()?;
             scanner.0 = scanner.0.trim_ascii_start();
-            _ = scanner.skip("T");
+            _ = scanner.skip("T") || scanner.skip("t");
         } else if ty != Type::Time {
             return None;
         }

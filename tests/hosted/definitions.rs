@@ -55,6 +55,8 @@ async fn sql_that_the_engine_lacks_is_refused_with_a_hint() {
         "CREATE UNIQUE INDEX ON t (n)",
         "ALTER TABLE t DROP COLUMN n",
         "TRUNCATE t RESTART IDENTITY",
+        "SELECT interval '1.5' hour",
+        "SET TimeZone = 'Asia/Tokyo'; ALTER TABLE t ADD COLUMN z timestamptz DEFAULT '2027-01-31'",
     ] {
         let failure = client.error(sql).await;
         assert!(failure.code == "0A000" && !failure.hint.is_empty(), "{sql}: {failure:?}");

@@ -48,6 +48,17 @@ SELECT TIMESTAMP WITH TIME ZONE '2024-01-01 00:00+01', interval '1 month' = inte
 SELECT date_trunc('month', TIMESTAMP '2024-02-29 12:00'), date_trunc('hour', TIMESTAMPTZ '2024-02-29 12:34+00'), now() = current_timestamp, current_date <= now()
 SELECT '{"a": {"b": [1, "x"]}}'::jsonb -> 'a' -> 'b' ->> -1, '{"a": [1,  2]}'::json -> 'a', '{"a": null}'::jsonb ->> 'a', '[1.0]'::jsonb = '[1]', '"1.0"'::jsonb = '"1"', '12.5'::jsonb::int
 SELECT '{}'::json = '{}'::json
+SELECT '{"a": 1, "c": {}}'::jsonb || '{"b": 2, "a": 3}', '{}'::jsonb || '{}', '[1]'::jsonb || '[]', '[]'::jsonb || '{"a": 1}', '"[a]"'::jsonb || '[[2]]', '1'::jsonb || 'x'::text
+SELECT 'true'::jsonb::boolean, 'false'::jsonb::boolean, '-1.5'::jsonb::int
+SELECT '1'::jsonb::boolean
+SELECT '"1"'::jsonb::int
+SELECT 0>-1, 0>=-1, 0<>-1, 0<-1, 0<=+1, 0=-1, 2*-1, 2-+1, 1>/* no operator */0, 1"one"
+SELECT 'a' = ANY('{abc}'::varchar(1)[]), 'abc' = ANY(ARRAY['abc']::char[]), 1.2 = ANY('{1.23}'::numeric(3,1)[])
+SELECT count(DISTINCT CASE x WHEN 1 THEN interval '1 day' ELSE interval '24 hours' END) FROM generate_series(1, 2) x
+SELECT sum(CASE floor(random() * 2) WHEN 0 THEN x WHEN 1 THEN CASE random() < 2 WHEN true THEN x END END), sum(nullif((random() < 0.5)::int, 1)) FROM generate_series(1, 200) x
+SELECT 1a
+SELECT 1 ORDER BY 'a'
+SELECT date_trunc('quarter', TIMESTAMP '2024-06-30 10:00'), TIMESTAMPTZ '2024-06-01t10:00:00z', interval '1.5' second, lower('İ')
 SELECT sum(x), avg(x), sum(x::bigint), avg(x::real), sum(x::real), min(x::text), count(DISTINCT x % 3) FROM generate_series(1, 10) x
 SELECT count(*), sum(x), max(x) FROM generate_series(1, 0) AS g(x)
 SELECT x FROM generate_series(10, 1, -3) x ORDER BY x % 2, -x OFFSET 1 FETCH FIRST 2 ROWS ONLY
@@ -169,6 +180,14 @@ SELECT v, f IN (0.1, 0.2), f IN (0.1), f NOT IN (0.1, 1), f = ANY(ARRAY[0.1, 0.5
 SELECT min(c), max(c), greatest('a'::char(1), 'a'::char(3)), least('a'::char(3), 'a'::char(1)) FROM v
 SELECT 1 IN (1, 'a'::text)
 SELECT 1 = ANY(ARRAY[1, 'a'::text])
+
+-- A definition means the same in every session's zone
+CREATE TABLE z (id int, z timestamptz DEFAULT '2024-01-01 10:00' CHECK (z >= '2024-01-01 10:00'))
+SET TimeZone = 'Asia/Tokyo'
+ALTER TABLE z ADD COLUMN y timestamptz DEFAULT '2024-01-01 10:00+01'
+INSERT INTO z (id) VALUES (1) RETURNING *, z = '2024-01-01 19:00'
+INSERT INTO z VALUES (2, '2024-01-01 18:00')
+SET TimeZone = 'UTC'
 
 -- The types of parameters
 SELECT $1::int + $2, $3 || 'a', $4 = true

@@ -219,6 +219,7 @@ impl Definer<'_> {
             return Err(Error::new(Code::UNDEFINED_PARAMETER, "a definition cannot have parameters"));
         }
         self.environment.hoist(&planner.binder.hoisted)?;
+        self.refuse_local_times(&table, old)?;
 
         let mut fillers: Vec<Option<String>> = match catalog.schemas.get(&old.schema) {
             Some(schema) => schema.columns.iter().map(|column| column.value_in_old_rows.clone()).collect(),
@@ -257,6 +258,21 @@ impl Definer<'_> {
         self.transaction.reserve(growth)?;
         let schema = schema_of(&table, fillers);
         Ok((table, schema))
+    }
+
+    /// A definition is kept as text and read in UTC, so what is new in it must not rely on another zone.
+    fn refuse_local_times(&self, table: &TableDefinition, old: &TableDefinition) -> Result<()> {
+        if self.environment.zone.is_none() {
+            return Ok(());
+        }
+        let (catalog, mut added) = (self.catalog(), table.clone());
+        added.checks.retain(|check| old.checks.iter().all(|known| known.name != check.name));
+        let mut planner = Planner::new(&catalog, &[]);
+        planner.maker(Arc::new(added), |column, _| column >= old.columns.len())?;
+        planner.binder.assumed_utc.map_or(Ok(()), |text| {
+            Err(Error::new(Code::NOT_SUPPORTED, format!("'{text}' needs a time zone in a definition"))
+                .with_hint("Add its offset, as in '2027-01-31 00:00+01'."))
+        })
     }
 
     fn change(&mut self, table: &mut TableDefinition, change: &TableChange) -> Result<()> {

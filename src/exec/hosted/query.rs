@@ -240,6 +240,9 @@ impl Planner<'_> {
                 let message = || format!("ORDER BY position {number} is not in select list");
                 Some(place.ok_or_else(|| Error::new(Code::INVALID_COLUMN_REFERENCE, message()).at(expr.position))? - 1)
             }
+            ExprKind::Literal(..) => {
+                return Err(Error::new(Code::SYNTAX_ERROR, "non-integer constant in ORDER BY").at(expr.position));
+            }
             _ => None,
         };
         let node =

@@ -194,6 +194,7 @@ impl Planner<'_> {
 
     pub fn maker(&mut self, table: Arc<TableDefinition>, needs_default: impl Fn(usize, &str) -> bool) -> Result<Maker> {
         self.binder.ranges.clear();
+        self.binder.reads_utc = true;
         let mut defaults = Vec::with_capacity(table.columns.len());
         for (index, column) in table.columns.iter().enumerate() {
             defaults.push(match &column.default {
@@ -207,7 +208,9 @@ impl Planner<'_> {
         }
         self.binder.ranges.extend((!table.checks.is_empty()).then(|| range(&table, None)));
         let checks = table.checks.iter().map(|check| self.binder.condition(&parse_expression(&check.sql)?, "CHECK"));
-        Ok(Maker { checks: checks.collect::<Result<_>>()?, table, defaults })
+        let checks = checks.collect::<Result<_>>()?;
+        self.binder.reads_utc = false;
+        Ok(Maker { checks, table, defaults })
     }
 }
 

@@ -275,7 +275,7 @@ pub enum ExprKind {
     /// `value = ANY(array)`, where the array may have been cast to one of `element`.
     InArray {
         operands: Box<[Expr; 2]>,
-        element: Option<Type>,
+        element: Option<TypeName>,
     },
     Case {
         subject: Option<Box<Expr>>,

@@ -202,7 +202,7 @@ impl Climber<'_, '_> {
         let mut members = if listed { self.until(Token::RBracket)? } else { vec![self.above(Precedence::Cast)?] };
         let mut element = None;
         if self.reader.consume_token(&Token::DoubleColon) {
-            element = Some(names::type_name(self.reader)?.base);
+            element = Some(names::type_name(self.reader)?);
             self.reader.symbol(Token::LBracket).and_then(|()| self.reader.symbol(Token::RBracket))?;
         }
         self.reader.symbol(Token::RParen)?;
@@ -210,7 +210,7 @@ impl Climber<'_, '_> {
             return Ok(ExprKind::InArray { operands: [left, members.remove(0)].into(), element });
         }
         if let Some(element) = element {
-            members = members.into_iter().map(|member| cast_to(member, element.into())).collect();
+            members = members.into_iter().map(|member| cast_to(member, element)).collect();
         }
         Ok(ExprKind::AnyOf(left.into(), members))
     }
@@ -338,6 +338,9 @@ impl Climber<'_, '_> {
 /// A constant or a parameter, if one is next.
 fn literal(reader: &mut Reader) -> Result<Option<ExprKind>> {
     let kind = match &reader.peek_token_ref().token {
+        Token::Number(_, is_long) if *is_long || touches_word(reader) => {
+            return Err(reader.expected("a space between this number and the letters after it"));
+        }
         Token::Number(digits, _) => number(digits.replace('_', "")),
         Token::HexStringLiteral(digits) => ExprKind::Literal(Some(format!("\\x{digits}")), Type::Bytea),
         Token::Placeholder(name) => match name.strip_prefix('$').and_then(|number| number.parse::<u16>().ok()) {
@@ -358,6 +361,12 @@ fn literal(reader: &mut Reader) -> Result<Option<ExprKind>> {
     Ok(Some(kind))
 }
 
+fn touches_word(reader: &Reader) -> bool {
+    let after = reader.peek_nth_token_ref(1);
+    matches!(&after.token, Token::Word(word) if word.quote_style.is_none())
+        && after.span.start == reader.peek_token_ref().span.end
+}
+
 /// `DATE '2027-01-31'` and its like.
 fn typed_string(reader: &mut Reader) -> Result<Option<ExprKind>> {
     let zoned = ["WITH", "WITHOUT"].iter().any(|word| reader.peek_words(&["TIMESTAMP", word]));
@@ -367,7 +376,14 @@ fn typed_string(reader: &mut Reader) -> Result<Option<ExprKind>> {
     let Some(ty) = names::known_type(reader)? else { return Ok(None) };
     let (position, mut text) = (reader.position(), reader.string()?);
     let units = ["YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND"];
-    text.extend(units.into_iter().find(|unit| ty.base == Type::Interval && reader.word(unit)));
+    if let Some(unit) = units.into_iter().find(|unit| ty.base == Type::Interval && reader.peek_word(unit)) {
+        // PostgreSQL would drop all that is finer than the unit.
+        if unit != "SECOND" && text.trim().parse::<i64>().is_err() {
+            return Err(unsupported(reader, "a unit after an interval that is no whole number"));
+        }
+        reader.advance_token();
+        text.push_str(unit);
+    }
     let ty = if ty.base == Type::Char { ty.base.into() } else { ty };
     Ok(Some(cast_to(Expr { kind: ExprKind::Literal(Some(text), Type::Unknown), position }, ty).kind))
 }
