@@ -26,6 +26,9 @@ INSERT INTO memo VALUES (1, 0, 'first', repeat('m', 3000), convert_to(repeat('b'
 UPDATE memo SET seen = 1;
 UPDATE memo SET id = 7;
 DELETE FROM memo;
+INSERT INTO tome VALUES (1, 'a b', hstore('a', repeat('h', 3000)), array_fill(md5('')::uuid, '{200}'),
+                         array_fill(date '2025-03-09', '{600}'), array_fill(7, '{600}'));
+UPDATE tome SET words = 'c';
 INSERT INTO berth VALUES ('tern', 4, 'east');
 UPDATE berth SET ship = 'gull';
 UPDATE berth SET n = 9;

@@ -6,7 +6,7 @@ use super::{assert_has, capture, flush, java, listen, postgres_with_every_type, 
 use crate::support::{Postgres, Server, run};
 
 /// What `changes.sql` makes Debezium send, tombstones included.
-const RECORDS: usize = 23;
+const RECORDS: usize = 25;
 
 /// Gives Debezium its place in the WAL, and then makes the changes.
 pub async fn make_changes(postgres: &Postgres) {

@@ -23,3 +23,6 @@ CREATE TABLE berth (ship text, n int, dock text, PRIMARY KEY (dock, n));
 ALTER TABLE berth REPLICA IDENTITY FULL;
 CREATE TABLE knock (door text);
 ALTER TABLE knock REPLICA IDENTITY FULL;
+CREATE TABLE tome (id int PRIMARY KEY, words tsvector, tags hstore, uids uuid[], dates date[], numbers int[]);
+ALTER TABLE tome ALTER tags SET STORAGE EXTERNAL, ALTER uids SET STORAGE EXTERNAL, ALTER dates SET STORAGE EXTERNAL,
+    ALTER numbers SET STORAGE EXTERNAL;

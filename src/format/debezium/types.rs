@@ -8,6 +8,8 @@ use crate::format::json_text as text;
 use crate::format::value::{self, MICROS_A_DAY};
 
 const UNAVAILABLE: &[u8] = b"__debezium_unavailable_value";
+const UNAVAILABLE_UUID: &[u8] = b"b68a35a7-17ad-35b3-af2a-ae46edb4545a";
+const UNAVAILABLE_HSTORE: &[u8] = br#"{"__debezium_unavailable_value":"__debezium_unavailable_value"}"#;
 
 /// Debezium's `decimal.handling.mode`.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -90,6 +92,7 @@ impl Type {
             _ => match column.type_name.trim_end_matches("[]").rsplit('.').next() {
                 Some("hstore") => Kind::Hstore,
                 Some("ltree") => Kind::Text(Some("Ltree")),
+                Some("tsvector") => Kind::Text(Some("Tsvector")),
                 _ => Kind::Text(None),
             },
         };
@@ -133,16 +136,25 @@ impl Type {
         self.kind.write(value, out)
     }
 
-    /// Writes the placeholder for a value that an update left as it was, and did not send.
+    /// Writes the placeholder for a value that an update left as it was, in a form that its schema allows.
     pub fn write_unavailable(&self, out: &mut Vec<u8>) {
         let is_array = self.array_delimiter.is_some();
         out.extend(is_array.then_some(b'['));
         match self.kind {
-            Kind::Bytes | Kind::Bits(_) => text::base64(out, UNAVAILABLE),
-            Kind::Number(_) if is_array => UNAVAILABLE.iter().for_each(|&byte| {
-                text::integer(out, byte);
-                out.push(b',');
-            }),
+            Kind::Bytes | Kind::Bits(_) | Kind::Decimal { .. } => text::base64(out, UNAVAILABLE),
+            Kind::VariableDecimal => {
+                out.extend(b"{\"scale\":0,\"value\":");
+                text::base64(out, UNAVAILABLE);
+                out.push(b'}');
+            }
+            Kind::Number(_) | Kind::Date | Kind::Time { .. } | Kind::Timestamp { .. } | Kind::Interval if is_array => {
+                for &byte in UNAVAILABLE {
+                    text::integer(out, byte);
+                    out.push(b',');
+                }
+            }
+            Kind::Text(Some("Uuid")) => text::string(out, UNAVAILABLE_UUID),
+            Kind::Hstore => text::string(out, UNAVAILABLE_HSTORE),
             _ => text::string(out, UNAVAILABLE),
         }
         if is_array {
