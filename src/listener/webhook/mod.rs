@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Batch, Event, Failure, Listener, Progress, Resume, Setup, async_trait};
-use crate::connect::{CONNECT_TIMEOUT, Keys, Params, causes};
+use crate::connect::{CONNECT_TIMEOUT, Keys, Params, causes, invalid};
 use crate::error::{Code, Error, Result};
 use crate::format::{Format, TextEncoder};
 
@@ -61,10 +61,6 @@ pub fn create(setup: &Setup) -> Result<Box<dyn Listener>> {
 
 pub fn redact(init_params: &str) -> String {
     KEYS.redact(init_params)
-}
-
-fn invalid(message: impl Into<String>) -> Error {
-    Error::new(Code::INVALID_PARAMETER, message)
 }
 
 fn parse_timeout(text: &str) -> Option<Duration> {

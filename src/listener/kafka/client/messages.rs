@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::registry::Registry;
 use super::settings::Partitioning;
-use crate::connect::Params;
-use crate::error::{Code, Error, Result};
+use crate::connect::{Params, invalid};
+use crate::error::Result;
 use crate::event::{Cell, Op};
 use crate::format::avro::{self, Fit};
 use crate::format::{Event, Format, PerRoute, Route};
@@ -60,7 +60,6 @@ pub struct Composer {
 
 impl Composer {
     pub fn new(setup: &Setup, params: &Params, partitioning: Partitioning) -> Result<Composer> {
-        let invalid = |message| Error::new(Code::INVALID_PARAMETER, message);
         let format = Format::of(params)?;
         let registry = match (&format, params.get("registry")) {
             (Format::Text(_), None) => None,
@@ -85,7 +84,7 @@ impl Composer {
             (Format::Text(_), _) => Ok(()),
             (Format::Avro(_), Some(registry)) => registry.reach().await,
             (Format::Avro(_), None) => Err(Failure::Blocked(
-                Error::new(Code::INVALID_PARAMETER, "Avro on Kafka needs a schema registry")
+                invalid("Avro on Kafka needs a schema registry")
                     .with_hint("Add registry=http://... to INITPARAMS, or give OPTIONS CONFLUENT REPOSITORY."),
             )),
         }

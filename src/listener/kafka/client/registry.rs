@@ -7,7 +7,7 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Url};
 use serde_json::{Value, json};
 
-use crate::connect::{Params, causes};
+use crate::connect::{Params, causes, invalid};
 use crate::error::{Code, Error, Result};
 use crate::listener::Failure;
 use crate::listener::webhook::http;
@@ -23,9 +23,8 @@ pub struct Registry {
 
 impl Registry {
     pub fn new(url: &str, params: &Params) -> Result<Registry> {
-        let invalid = |message| Error::new(Code::INVALID_PARAMETER, message);
-        let url = http::parse_url(url)
-            .ok_or_else(|| invalid("the schema registry must be an http:// or https:// URL".into()))?;
+        let url =
+            http::parse_url(url).ok_or_else(|| invalid("the schema registry must be an http:// or https:// URL"))?;
         let client = http::builder(params, TIMEOUT)?.build().map_err(|cause| invalid(causes(&cause)))?;
         Ok(Registry { client, url, ids: HashMap::new() })
     }

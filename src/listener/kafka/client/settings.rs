@@ -4,7 +4,7 @@ use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 
-use crate::connect::{Params, Url};
+use crate::connect::{Params, Url, invalid};
 use crate::error::{Code, Error, Result};
 use crate::format::Route;
 use crate::listener::check_topic;
@@ -46,10 +46,6 @@ pub struct Settings {
     pub batch_bytes: usize,
     /// With `exactlyOnce`: the name of the transactions, and of the group that keeps the position.
     pub transactional_id: Option<String>,
-}
-
-fn invalid(message: impl Into<String>) -> Error {
-    Error::new(Code::INVALID_PARAMETER, message)
 }
 
 impl Settings {
