@@ -2,7 +2,8 @@
 //!
 //! Clause by clause, the listener's own entries win over those for all listeners, and those over
 //! what its parameters give. Among one owner's entries, a plain name wins over a pattern with `*`,
-//! and then the later entry.
+//! and then the later entry. A plain name follows its table through a rename, or the columns that its
+//! entry holds back would start to flow.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use super::exit;
 use super::mapping::Mapping;
 use crate::catalog::{Catalog, Class, MappingEntry, Mappings};
 use crate::error::{Error, Result};
-use crate::event::{Schema, SchemaId, TableName};
+use crate::event::{Schema, SchemaId};
 use crate::listener::{Setup, Traits, check_topic};
 use crate::sql::{MappingClauses, MappingOptions, Pattern};
 
@@ -49,7 +50,7 @@ impl Router {
 
     pub async fn resolve(&self, schema: &Arc<Schema>) -> Result<Option<Mapping>> {
         let exit = self.mappings.iter().find_map(|mappings| mappings.exit.as_ref());
-        let clauses = match (self.clauses(&schema.table), exit) {
+        let clauses = match (self.clauses(schema), exit) {
             (Some(clauses), _) => Some(clauses),
             (None, Some(exit)) => exit::ask(&self.listener_dir, exit, &schema.table).await?,
             (None, None) => (self.options.ignore_unmapped != Some(true)).then(MappingClauses::default),
@@ -59,27 +60,34 @@ impl Router {
         Mapping::compile(schema, clauses, self.keeps_rows).map(Some)
     }
 
-    fn clauses(&self, table: &TableName) -> Option<MappingClauses> {
-        let given = clauses_for(&self.mappings, table);
+    fn clauses(&self, schema: &Schema) -> Option<MappingClauses> {
+        let given = clauses_for(&self.mappings, schema);
         // A cache's descriptor names maps, which serve the table of that name unless MAP says otherwise.
-        let serves = |entry: &&MappingEntry| match given.as_ref().and_then(|given| given.map.as_ref()) {
-            Some(map) => entry.source == Pattern::new(map) || entry.clauses.map.as_ref() == Some(map),
-            None => entry.source.matches(table),
+        let mut entries = self.from_parameters.iter();
+        let described = match given.as_ref().and_then(|given| given.map.as_ref()) {
+            Some(map) => entries.find(|it| it.source == Pattern::new(map) || it.clauses.map.as_ref() == Some(map)),
+            None => matching(&self.from_parameters, schema).next(),
         };
-        let described = self.from_parameters.iter().find(serves).map(|entry| entry.clauses.clone());
+        let described = described.map(|entry| entry.clauses.clone());
         given.into_iter().chain(described).reduce(MappingClauses::or)
     }
 }
 
 /// `None` if no entry names the table.
-fn clauses_for(mappings: &[Arc<Mappings>], table: &TableName) -> Option<MappingClauses> {
-    let matching = mappings.iter().flat_map(|mappings| {
-        let mut entries: Vec<&MappingEntry> =
-            mappings.entries.iter().rev().filter(|it| it.source.matches(table)).collect();
-        entries.sort_by_key(|entry| entry.source.has_wildcard());
-        entries
-    });
-    matching.map(|entry| entry.clauses.clone()).reduce(MappingClauses::or)
+fn clauses_for(mappings: &[Arc<Mappings>], schema: &Schema) -> Option<MappingClauses> {
+    let entries = mappings.iter().flat_map(|mappings| matching(&mappings.entries, schema));
+    entries.map(|entry| entry.clauses.clone()).reduce(MappingClauses::or)
+}
+
+/// Strongest first.
+fn matching<'a>(entries: &'a [MappingEntry], schema: &Schema) -> impl Iterator<Item = &'a MappingEntry> + use<'a> {
+    let is_current = |entry: &MappingEntry| entry.source.matches(&schema.table);
+    let is_former = |entry: &MappingEntry| {
+        !entry.source.has_wildcard() && schema.former_names.iter().any(|name| entry.source.matches(name))
+    };
+    let mut found: Vec<_> = entries.iter().rev().filter(|entry| is_current(entry) || is_former(entry)).collect();
+    found.sort_by_key(|entry| (entry.source.has_wildcard(), !is_current(entry)));
+    found.into_iter()
 }
 
 /// Refuses an edit that gives a known table a mapping that cannot work. A fault that was there before,
@@ -93,7 +101,7 @@ pub fn check_mappings(before: &Catalog, after: &Catalog) -> Result<()> {
 fn faults(catalog: &Catalog) -> Vec<Error> {
     let fault = |mappings: &[Arc<Mappings>], schema: SchemaId| {
         let schema = &catalog.schemas[&schema];
-        Mapping::compile(schema, clauses_for(mappings, &schema.table)?, false).err()
+        Mapping::compile(schema, clauses_for(mappings, schema)?, false).err()
     };
     let mut faults = Vec::new();
     // An entry that names one table is about that table, whether or not a listener gets it yet.

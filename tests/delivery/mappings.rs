@@ -95,7 +95,7 @@ async fn rows_enter_and_leave_a_database_by_where_even_when_large_values_are_not
         ),
         "MAPPINGS FOR db SOURCE 'docs' TABLE 'public.open_docs' WHERE (open)",
         &format!(
-            "CREATE SOURCE s (SOURCETYPE 'postgres' {} INCLUDE 'docs') ASYNCEVENTLISTENER (db)",
+            "CREATE SOURCE s (SOURCETYPE 'postgres' {} INCLUDE 'doc*') ASYNCEVENTLISTENER (db)",
             parameters("source")
         ),
         "CALL SYS.WAIT_FOR_SENDER_QUEUE_FLUSH('db', true, 100)",
@@ -104,6 +104,9 @@ async fn rows_enter_and_leave_a_database_by_where_even_when_large_values_are_not
     source.run("UPDATE docs SET open = NOT open WHERE id < 3; UPDATE docs SET n = 1").await;
     it.run(&["CALL SYS.WAIT_FOR_SENDER_QUEUE_FLUSH('db', true, 100)"]).await;
     assert_eq!(target.rows("SELECT id, n, length(body) FROM open_docs ORDER BY id").await, ["2|1|1", "3|1|9000"]);
+    source.run("ALTER TABLE docs RENAME TO documents; UPDATE documents SET n = 2").await;
+    it.run(&["CALL SYS.WAIT_FOR_SENDER_QUEUE_FLUSH('db', true, 100)"]).await;
+    assert_eq!(target.rows("SELECT id, n FROM open_docs ORDER BY id").await, ["2|2", "3|2"]);
     assert_eq!(it.client.sqlstate("MAPPINGS FOR db SOURCE 'docs' KEY (n)").await, "42P10");
     assert_eq!(it.client.sqlstate("MAPPINGS FOR db SOURCE 'docs' WHERE (OLD.n <> n)").await, "55000");
 }
