@@ -35,6 +35,10 @@ impl SourceDefinition {
         SourceDefinition { id: 0, name, init_params, filter, kind, listeners, groups, tables, former_tables, slot }
     }
 
+    pub fn has_ever_captured(&self, table: &TableName) -> bool {
+        self.tables.contains_key(table) || self.former_tables.contains(table)
+    }
+
     /// Only what decides how the source reads its database.
     pub fn settings(&self) -> SourceDefinition {
         let bare = SourceDefinition::new(self.name.clone(), self.init_params.clone(), self.kind.clone());
@@ -120,6 +124,8 @@ pub struct Relation {
     pub highest_number: i16,
     /// Names that changes were sent under and that no survey saw. A target may have such columns.
     pub stray_names: BTreeSet<String>,
+    /// The types of dropped columns whose changes may be yet to be read. `None` for one that no survey saw.
+    pub recent_drops: BTreeSet<Option<u32>>,
     /// The numbers of the key's attributes.
     pub key: Vec<i16>,
     pub full_identity: bool,
@@ -164,8 +170,11 @@ impl Attribute {
         !self.dropped && !self.is_withheld()
     }
 
-    pub fn abandon_names(&mut self, misleads: impl Fn(&String) -> bool) {
-        self.abandoned_names.extend(self.column.former_names.extract_if(.., |former| misleads(former)));
+    /// Keeps targets from renaming this column from or to any of `names`.
+    pub fn abandon_names(&mut self, names: &BTreeSet<String>) {
+        let has_one = names.contains(&self.column.name);
+        let abandoned = self.column.former_names.extract_if(.., |former| has_one || names.contains(former));
+        self.abandoned_names.extend(abandoned);
     }
 
     pub fn was_ever_called(&self, name: &str) -> bool {

@@ -75,12 +75,13 @@ impl Queue {
 
     pub fn begin_copy(&mut self, catalog: &Catalog, source: Id, tables: &[TableName], snapshot: u64, time: Micros) {
         let mut replaced = Vec::new();
-        let mut begun = BTreeSet::new();
+        let (mut begun, mut former_names) = (BTreeSet::new(), Vec::new());
         for table in tables {
             if let Some(Feed { copy: Some(copy), schema, .. }) = self.feed_mut(source, table) {
                 copy.begun = true;
                 replaced.extend(copy.replace.then_some(*schema));
                 begun.insert(table.clone());
+                former_names.extend(&catalog.schemas[schema].former_names);
             }
         }
         let feeds = self.contents.feeds.get(&Some(source)).into_iter().flatten();
@@ -96,7 +97,7 @@ impl Queue {
                 self.contents.holds[index].changes = self.sift(&held, |header| header.transaction >= snapshot);
             }
         }
-        self.start_rows(begun.iter(), replaced, time);
+        self.start_rows(begun.iter().chain(former_names), replaced, time);
         self.settle();
     }
 

@@ -99,6 +99,15 @@ impl Run {
         update(&mut self.status.lock());
     }
 
+    /// Puts the status in the journal now, if it differs.
+    pub async fn report(&self) -> Result<()> {
+        let status = self.status.lock().clone();
+        match status == self.cluster.state().source_progress(self.id).status {
+            true => Ok(()),
+            false => self.propose(SourceStep::Report(status)).await,
+        }
+    }
+
     /// Call once the database has answered and capture is under way.
     pub fn working(&self) {
         self.set_health(Health::Working, None);
@@ -149,10 +158,8 @@ impl Run {
                     unavailable.clear(&self.cluster);
                 }
             }
-            if status != self.cluster.state().source_progress(self.id).status {
-                // A report that fails still differs from the journal's, and goes again next time.
-                self.propose(SourceStep::Report(status)).await.ok();
-            }
+            // A report that fails still differs from the journal's, and goes again next time.
+            self.report().await.ok();
         }
     }
 }

@@ -75,6 +75,31 @@ async fn rows_that_change_without_events_are_copied_again() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn names_that_pass_from_column_to_column_neither_block_nor_mislead() {
+    let mut rig =
+        Rig::following("CREATE TABLE t (id int PRIMARY KEY, old int, a int); INSERT INTO t VALUES (1, 1, 1)").await;
+    // Each is one transaction, of which a survey sees only the end.
+    for change in [
+        "ALTER TABLE t DROP old",
+        "ALTER TABLE t RENAME a TO old; UPDATE t SET old = 2; ALTER TABLE t RENAME old TO a",
+        "ALTER TABLE t RENAME a TO b",
+        "ALTER TABLE t ADD a int DEFAULT 3",
+        "ALTER TABLE t RENAME a TO old",
+        "ALTER TABLE t DROP old; ALTER TABLE t ADD old int; UPDATE t SET old = 4; ALTER TABLE t RENAME old TO c",
+        "ALTER TABLE t RENAME c TO d; UPDATE t SET d = 5; ALTER TABLE t DROP d; ALTER TABLE t ADD d int",
+        "ALTER TABLE t RENAME d TO e",
+        "UPDATE t SET e = 6; ALTER TABLE t RENAME e TO d",
+    ] {
+        println!("{change}");
+        rig.write(change).await;
+        rig.assert_mirrored().await;
+    }
+    rig.write_unseen("ALTER TABLE t RENAME d TO e \n UPDATE t SET e = 7 \n ALTER TABLE t RENAME e TO d").await;
+    rig.assert_mirrored().await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_recreated_or_swapped_table_is_replaced() {
     let lines = "INSERT INTO shed VALUES (3, 'c', 3)
         DROP TABLE shed; CREATE TABLE shed (id int PRIMARY KEY, zone text); INSERT INTO shed VALUES (1, 'new')

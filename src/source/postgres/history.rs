@@ -4,9 +4,10 @@
 //! and columns by number, which is exact however much happened in between. Where old rows may now
 //! read differently, the table is owed a copy: a needless one is better than a silent difference.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use super::shape::Repair;
 use super::survey::Survey;
 use super::{options, takes_snapshots};
 use crate::catalog::{Attribute, Catalog, Recopy, Relation, SourceDefinition, SourceTable};
@@ -60,10 +61,13 @@ pub fn compare(source: &SourceDefinition, survey: &Survey, last_marker: u64) -> 
     let mut findings = Vec::new();
     for (name, found) in &survey.tables {
         let (known, earlier) = (source.tables.get(name), by_oid.get(&found.oid));
-        let is_familiar = known.is_some() || source.former_tables.contains(name);
+        let is_familiar = source.has_ever_captured(name);
         let (mut next, mut damage) = (found.clone(), Damage::default());
         match earlier {
             Some(&(old_name, earlier)) => {
+                if earlier.changed_at > last_marker {
+                    next.recent_drops.clone_from(&earlier.recent_drops);
+                }
                 follow(earlier, &mut next, source, &mut damage);
                 damage.change(survey.filled.contains(&found.oid), "a partition with rows was attached");
                 if old_name != name {
@@ -86,7 +90,8 @@ pub fn compare(source: &SourceDefinition, survey: &Survey, last_marker: u64) -> 
             None => Some("it is new"),
             Some(_) => is_reshaped.then_some("it was altered"),
         };
-        let is_announced = is_reshaped || repair.is_some();
+        let has_new_drops = earlier.is_some_and(|(_, earlier)| drops(earlier) < drops(&next));
+        let is_announced = is_reshaped || has_new_drops || repair.is_some();
         findings.push(Finding { table: name.clone(), relation: Some(next), is_announced, news });
     }
     for (name, known) in source.tables.iter().filter(|(name, _)| !survey.tables.contains_key(name)) {
@@ -126,6 +131,16 @@ pub fn record(
     }
 }
 
+/// Notes what only the stream could show of a table.
+pub fn record_repair(repair: &Repair, name: &TableName, catalog: &mut Catalog, table: &mut SourceTable) {
+    let relation = Arc::make_mut(&mut table.relation);
+    relation.stray_names.extend(repair.stray_names.iter().cloned());
+    relation.attributes.iter_mut().for_each(|attribute| attribute.abandon_names(&repair.stray_names));
+    relation.owed = relation.owed.max(Some(repair.recopy));
+    let origin = catalog.schemas[&table.schema].origin.clone();
+    table.schema = catalog.add_schema(Schema { origin, ..shape(name, relation) });
+}
+
 /// The table's schema, but for its origin.
 fn shape(name: &TableName, relation: &Relation) -> Schema {
     let sent: Vec<&Attribute> = relation.attributes.iter().filter(|attribute| attribute.is_sent()).collect();
@@ -138,6 +153,11 @@ fn shape(name: &TableName, relation: &Relation) -> Schema {
         key: key.collect::<Option<_>>().unwrap_or_default(),
         full_identity: relation.full_identity,
     }
+}
+
+/// How many of its columns have been dropped, seen or not.
+fn drops(relation: &Relation) -> usize {
+    relation.highest_number as usize - relation.attributes.iter().filter(|attribute| !attribute.dropped).count()
 }
 
 /// Carries a table's past into its present description.
@@ -175,29 +195,35 @@ fn follow_columns(
     damage: &mut Damage,
 ) {
     let mut past: BTreeMap<i16, &Attribute> = earlier.attributes.iter().map(|it| (it.number, it)).collect();
-    let mut last_number = earlier.highest_number;
-    let mut reused = BTreeSet::new();
+    let is_gone = |number: &i16| next.attributes.iter().all(|attribute| attribute.number != *number);
+    let seen_drops = earlier.attributes.iter().filter(|it| !it.dropped && is_gone(&it.number));
+    next.recent_drops.extend(seen_drops.map(|it| Some(it.declared.0)));
+    let mut new_numbers = earlier.highest_number + 1..=next.highest_number;
+    let first_unseen = new_numbers.find(is_gone);
+
     for attribute in &mut next.attributes {
         let before = past.remove(&attribute.number);
-        match before {
-            Some(before) => inherit(before, attribute, source),
-            // One that came and went unseen may have had this name.
-            None => damage.change(
-                attribute.number > std::mem::replace(&mut last_number, attribute.number) + 1,
-                "a column has come and gone",
-            ),
+        if let Some(before) = before {
+            inherit(before, attribute, source);
         }
-        let name = &attribute.column.name;
-        let had_name = |other: &Attribute| other.number != attribute.number && other.was_ever_called(name);
+        let name = attribute.column.name.clone();
+        let had_name = |other: &Attribute| other.number != attribute.number && other.was_ever_called(&name);
         let was_used = earlier.attributes.iter().any(had_name)
-            || earlier.stray_names.contains(name)
-            || attribute.abandoned_names.contains(name);
-        if was_used && before.is_none_or(|before| before.column.name != *name) {
-            reused.insert(name.clone());
+            || earlier.stray_names.contains(&name)
+            || attribute.abandoned_names.contains(&name);
+        if was_used && before.is_none_or(|before| before.column.name != name) {
+            // A target drops no column, so it could not follow this rename. It goes by name, and the copy mends the values.
+            attribute.abandon_names(&[name].into());
+            damage.change(true, "a column took another's name");
+            damage.vanish(next.key.contains(&attribute.number), "its key took another column's name");
         }
         if !attribute.is_sent() {
             continue;
         }
+        // Between two surveys either may have had the other's name, and then the WAL does not tell them apart.
+        let has_double = first_unseen.is_some_and(|number| number < attribute.number)
+            || [None, Some(attribute.declared.0)].iter().any(|it| next.recent_drops.contains(it));
+        damage.change(before.is_none() && has_double, "a column was added just as one like it was dropped");
         let is_recomputed = is_rewritten && before.is_none_or(|before| before.version != attribute.version);
         damage.change(is_recomputed, "its rows were rewritten with a new or altered column");
         damage.change(before.is_some_and(Attribute::is_withheld), "a column is sent that was not");
@@ -207,16 +233,21 @@ fn follow_columns(
             .vanish((is_recomputed || is_relabelled) && next.key.contains(&attribute.number), "its key was rewritten");
     }
 
-    // A target drops no column, so it could not follow these renames. It goes by name, and the copy mends the values.
-    damage.change(!reused.is_empty(), "a column took another's name");
-    let just_dropped: Vec<&String> = past.values().filter(|it| !it.dropped).map(|it| &it.column.name).collect();
-    for attribute in &mut next.attributes {
-        let has_reused_name = reused.contains(&attribute.column.name);
-        attribute.abandon_names(|former| has_reused_name || just_dropped.contains(&former));
-        damage.vanish(has_reused_name && next.key.contains(&attribute.number), "its key took another column's name");
-    }
+    next.recent_drops.extend(first_unseen.map(|_| None));
     next.attributes.extend(past.into_values().map(|gone| Attribute { dropped: true, ..gone.clone() }));
     next.attributes.sort_by_key(|attribute| attribute.number);
+    abandon_vacated_names(earlier, next);
+}
+
+/// A name that one column is no longer sent under may stay at a target. Another that had it first must not claim it.
+fn abandon_vacated_names(earlier: &Relation, next: &mut Relation) {
+    for before in earlier.attributes.iter().filter(|before| before.is_sent()) {
+        let name = &before.column.name;
+        if !next.attributes.iter().any(|it| it.number == before.number && it.is_sent() && it.column.name == *name) {
+            let others = next.attributes.iter_mut().filter(|it| it.number != before.number);
+            others.for_each(|other| other.abandon_names(&[name.clone()].into()));
+        }
+    }
 }
 
 fn inherit(before: &Attribute, attribute: &mut Attribute, source: &SourceDefinition) {
@@ -226,8 +257,9 @@ fn inherit(before: &Attribute, attribute: &mut Attribute, source: &SourceDefinit
     attribute.abandoned_names = before.abandoned_names.clone();
     let keeps_value = !attribute.is_withheld() && before.column.type_oid == attribute.column.type_oid;
     let column = &mut attribute.column;
-    let names = before.column.former_names.iter().chain([&before.column.name]);
-    column.former_names = names.filter(|name| **name != column.name).cloned().collect();
+    // A name that it returns to stays in the list: changes under the name between have to lead back to it.
+    column.former_names.clone_from(&before.column.former_names);
+    column.former_names.extend((before.column.name != column.name).then(|| before.column.name.clone()));
     // A rewrite stores the value in every row, and PostgreSQL then forgets it.
     column.value_in_old_rows = before.column.value_in_old_rows.clone().filter(|_| keeps_value);
     // Changes that are yet to be read may be older than a NOT NULL that is new.

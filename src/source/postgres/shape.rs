@@ -3,6 +3,7 @@
 //! The WAL gives a column only its name and type of the time, and the catalog has moved on since.
 //! Each is matched to the column that has, or has had, that name.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tokio_postgres::Client;
@@ -37,7 +38,7 @@ pub struct Shape {
 
 pub struct Repair {
     pub recopy: Recopy,
-    pub stray_names: Vec<String>,
+    pub stray_names: BTreeSet<String>,
 }
 
 /// Space in which rows are rebuilt, for the few that cannot be copied as they came.
@@ -80,6 +81,9 @@ impl Shape {
         let is_claimed = |attribute: &Attribute| attributes.iter().flatten().any(|it| it.number == attribute.number);
         let hides_exclusion = relation.attributes.iter().any(|it| it.excluded_by.is_some() && !is_claimed(it));
 
+        let trusted = count_trusted(&layout.fields, &attributes, relation, last_marker);
+        let stray_names: BTreeSet<String> = layout.fields[trusted..].iter().map(|field| field.name.clone()).collect();
+
         let mut schema = Schema { columns: Vec::new(), ..Schema::clone(&catalog.schemas[&table.schema]) };
         let (mut roles, mut numbers) = (Vec::new(), Vec::new());
         for (field, attribute) in layout.fields.iter().zip(&attributes) {
@@ -90,7 +94,9 @@ impl Shape {
             }
             roles.push(Role::Value);
             numbers.push((attribute.map(|attribute| attribute.number), field.in_identity));
-            schema.columns.push(column(field, *attribute, client).await?);
+            let mut column = column(field, *attribute, client).await?;
+            column.former_names.retain(|_| !stray_names.contains(&field.name));
+            schema.columns.push(column);
         }
 
         let surveyed = relation.key.iter().map(|&number| numbers.iter().position(|it| it.0 == Some(number)));
@@ -108,16 +114,11 @@ impl Shape {
 
         let is_key_known = !schema.key.is_empty() && schema.key.iter().all(|&column| numbers[column].0.is_some());
         let recopy = if is_key_known || relation.insert_only { Recopy::Upsert } else { Recopy::Replace };
-        let last_number = attributes.iter().flatten().last().map_or(0, |attribute| attribute.number);
-        let is_skipped = |it: &Attribute| it.number < last_number && !it.dropped && !it.generated && !is_claimed(it);
-        let is_doubtful = attributes.contains(&None) || relation.attributes.iter().any(is_skipped);
-        let needs_repair = is_doubtful && relation.oid == layout.oid && !relation.leaving;
-        let strays = layout.fields.iter().zip(&attributes).filter(|(_, attribute)| attribute.is_none());
+        let needs_repair = !stray_names.is_empty() && relation.oid == layout.oid && !relation.leaving;
         Ok(Some(Shape {
             id: schema.id(),
             schema: Arc::new(schema),
-            repair: needs_repair
-                .then(|| Repair { recopy, stray_names: strays.map(|(field, _)| field.name.clone()).collect() }),
+            repair: needs_repair.then_some(Repair { recopy, stray_names }),
             inserts_only: relation.insert_only && source.slot.publication.is_some(),
             withholds: roles.contains(&Role::Withheld),
             roles,
@@ -200,6 +201,24 @@ fn match_fields<'a>(fields: &[Field], relation: &'a Relation) -> Vec<Option<&'a 
     if as_now.contains(&None) { by_rule(&Attribute::was_ever_called) } else { as_now }
 }
 
+/// How many of the first fields are surely their attributes, under names that lead a target to them.
+fn count_trusted(fields: &[Field], attributes: &[Option<&Attribute>], relation: &Relation, last_marker: u64) -> usize {
+    let is_claimed = |attribute: &Attribute| attributes.iter().flatten().any(|it| it.number == attribute.number);
+    let unclaimed: Vec<&Attribute> =
+        relation.attributes.iter().filter(|it| !it.dropped && !it.generated && !is_claimed(it)).collect();
+    let is_trusted = |&at: &usize| {
+        let (name, Some(attribute)) = (&fields[at].name, attributes[at]) else { return false };
+        // Once the present names are announced, nothing would lead a target back from a former one.
+        let may_be_former = relation.changed_at > last_marker && attribute.column.former_names.contains(name);
+        let is_told = attribute.column.name == *name || may_be_former;
+        let skips_one = unclaimed.iter().any(|it| it.number < attribute.number);
+        // It may have been gone by then, and its name that of a later column.
+        let has_stand_in = |field: &Field| unclaimed.iter().any(|it| it.declared.0 == field.declared.0);
+        is_told && !skips_one && !(attribute.dropped && fields[at..].iter().any(has_stand_in))
+    };
+    (0..fields.len()).take_while(is_trusted).count()
+}
+
 /// A column as it was when it had this field's name and type.
 async fn column(field: &Field, attribute: Option<&Attribute>, client: &Client) -> Result<Column> {
     let described = match attribute.filter(|attribute| attribute.declared == field.declared) {
@@ -208,6 +227,6 @@ async fn column(field: &Field, attribute: Option<&Attribute>, client: &Client) -
     };
     let mut former_names: Vec<String> =
         attribute.iter().flat_map(|it| it.column.former_names.iter().chain([&it.column.name])).cloned().collect();
-    former_names.truncate(former_names.iter().position(|name| *name == field.name).unwrap_or(0));
+    former_names.truncate(former_names.iter().rposition(|name| *name == field.name).unwrap_or(0));
     Ok(Column { name: field.name.clone(), former_names, ..described })
 }

@@ -218,7 +218,7 @@ impl Decoder<'_> {
                 self.scratch.has_narrow_partition |= !layout.full_identity;
                 let relation = &root.relation;
                 if !relation.storage.contains_key(&layout.oid) && !relation.insert_only && !relation.leaving {
-                    let repair = Repair { recopy: Recopy::Replace, stray_names: Vec::new() };
+                    let repair = Repair { recopy: Recopy::Replace, stray_names: Default::default() };
                     self.tracker.repair(relation.oid, &repair, "a partition has come and gone").await?;
                 }
             }

@@ -95,13 +95,10 @@ impl<'a> Tracker<'a> {
     /// Has a table copied again for something that only the stream could show.
     pub async fn repair(&self, oid: u32, repair: &Repair, reason: &str) -> Result<()> {
         let latest = self.latest.lock().await;
-        let owe = |_: &mut Catalog, source: &mut SourceDefinition| {
+        let owe = |catalog: &mut Catalog, source: &mut SourceDefinition| {
             let (name, _) = source.tables.iter().find(|(_, it)| it.relation.oid == oid && !it.relation.leaving)?;
             let name = name.clone();
-            let relation = Arc::make_mut(&mut source.tables[&name].relation);
-            relation.stray_names.extend(repair.stray_names.iter().cloned());
-            relation.attributes.iter_mut().for_each(|it| it.abandon_names(|name| repair.stray_names.contains(name)));
-            relation.owed = relation.owed.max(Some(repair.recopy));
+            history::record_repair(repair, &name, catalog, &mut source.tables[&name]);
             Some(name)
         };
         if let Some(table) = self.run.define(owe).await? {
@@ -127,6 +124,10 @@ impl<'a> Tracker<'a> {
             findings.iter().for_each(|finding| self.log(finding, &survey));
         }
         self.report_refusals(latest, &source, &survey);
+        // Whoever waits for a marker goes on to ask which tables are left out.
+        if self.run.cluster.state().source_progress(self.run.id).status.refused_tables != survey.refused {
+            self.run.report().await?;
+        }
         (latest.visibility, latest.references) = (survey.visibility, survey.references);
         self.pay_what_is_owed(latest).await
     }
@@ -180,9 +181,8 @@ impl<'a> Tracker<'a> {
 
     fn report_refusals(&self, latest: &mut Latest, source: &SourceDefinition, survey: &Survey) {
         self.run.update_status(|status| status.refused_tables.clone_from(&survey.refused));
-        let was_captured = |name: &TableName| source.tables.contains_key(name) || source.former_tables.contains(name);
         let mut troubles = survey.refused.clone();
-        troubles.retain(|name, refusal| was_captured(name) || !is_out_of_reach(refusal));
+        troubles.retain(|name, refusal| source.has_ever_captured(name) || !is_out_of_reach(refusal));
         let newest = troubles.iter().find(|(name, _)| !latest.troubles.contains_key(name));
         if newest.is_some() {
             latest.alarm = self.run.alarm("table");
