@@ -116,6 +116,26 @@ async fn a_dropped_column_that_the_target_requires_blocks_with_its_remedy() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_type_without_a_cast_and_a_former_key_block_with_statements_that_work() {
+    let mirror = Mirror::new().await;
+    let tables = "CREATE TABLE @ (id int PRIMARY KEY, at int); INSERT INTO @ VALUES (1, 86400), (2, 0);";
+    mirror.source.run(&["t", "u", "v"].map(|name| tables.replace('@', name)).concat()).await;
+    mirror.follow(&mirror.as_plain()).await;
+    for (change, complaint) in [
+        ("ALTER TABLE t ALTER at TYPE timestamptz USING to_timestamp(at)", r#""at" cannot hold"#),
+        ("ALTER TABLE t ALTER id TYPE uuid USING md5(id::text)::uuid", r#""id" cannot hold"#),
+        ("ALTER TABLE u DROP CONSTRAINT u_pkey, ADD PRIMARY KEY (at); INSERT INTO u VALUES (1, 7)", "u_pkey"),
+        ("ALTER TABLE v DROP id, ADD PRIMARY KEY (at)", "is NOT NULL, but it is not sent"),
+    ] {
+        mirror.source.run(change).await;
+        mirror.obey(complaint).await;
+        mirror.flush().await;
+        mirror.assert_verified().await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_column_that_is_narrowed_at_the_target_is_noticed_while_running() {
     let mirror = Mirror::new().await;
     mirror.both("CREATE TABLE t (id serial PRIMARY KEY, n numeric(8,3))").await;

@@ -68,6 +68,7 @@ pub struct TargetColumn {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Index {
+    pub name: String,
     pub columns: Vec<String>,
     /// Its columns, and those in its expressions and its predicate.
     pub reads: Vec<String>,

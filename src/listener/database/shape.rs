@@ -31,6 +31,8 @@ pub enum Alteration {
         name: String,
         column: usize,
         fit: Fit,
+        /// A copy follows, so the old values are not needed.
+        is_copied: bool,
     },
     AddKey {
         primary: bool,
@@ -85,6 +87,7 @@ pub fn compare(
     schema: &Schema,
     latest: Option<&Schema>,
     found: &Description,
+    is_copied: bool,
     fit: impl Fn(&Column, &TargetColumn) -> Fit,
 ) -> Result<Comparison> {
     refuse_clashes(schema, found)?;
@@ -107,7 +110,7 @@ pub fn compare(
         let target = &found.columns[position];
         let fit = if target.generated { Fit::Holds } else { fit(column, target) };
         if fit != Fit::Holds {
-            comparison.alterations.push(Alteration::Retype { name: target.name.clone(), column: at, fit });
+            comparison.alterations.push(Alteration::Retype { name: target.name.clone(), column: at, fit, is_copied });
         }
     }
     Ok(comparison)
@@ -197,7 +200,7 @@ mod tests {
     fn compared(columns: &[&str], latest: &[&str], target: &[&str]) -> Result<Comparison> {
         let target = target.iter().map(|&name| TargetColumn { name: name.into(), ..TargetColumn::default() });
         let found = Description { columns: target.collect(), ..Description::default() };
-        compare(&schema(columns), Some(&schema(latest)), &found, |_, _| Fit::Holds)
+        compare(&schema(columns), Some(&schema(latest)), &found, false, |_, _| Fit::Holds)
     }
 
     fn rename(from: &str, to: usize) -> Alteration {

@@ -27,6 +27,8 @@ pub struct Table {
     pub indexed: Option<usize>,
     /// The target refuses a second row with the same key.
     pub has_unique_key: bool,
+    /// The primary key that the listener gave it, where the source's key is now another.
+    pub former_key: Option<Index>,
     /// The columns that other unique indexes read, if there are such indexes.
     pub other_unique: Option<Vec<usize>>,
     /// The database's own upsert does what an update and then an insert would do.
@@ -88,6 +90,7 @@ impl Table {
             updated: inserted.iter().copied().filter(|&at| !columns[at].fixed).collect(),
             indexed: key_index.into_iter().chain(&found.indexes).find_map(leader),
             has_unique_key,
+            former_key: found.indexes.iter().find(|it| found.created_here && it.primary && !it.is_key(&key)).cloned(),
             other_unique: other_unique(found, &columns, &key),
             native_upsert: has_unique_key && !has_triggers && unsent_required.is_empty(),
             replica,

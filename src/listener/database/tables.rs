@@ -70,7 +70,7 @@ impl Tables {
         let name = if renamed { &wanted } else { &found.name };
 
         let fit = |source: &_, target: &_| session.fit(source, target);
-        let comparison = shape::compare(schema, latest.map(|at| &*self.latest[at]), &found, fit)?;
+        let comparison = shape::compare(schema, latest.map(|at| &*self.latest[at]), &found, event.precedes_copy, fit)?;
         let mut alterations = comparison.alterations;
         if renamed {
             self.refuse_reused_name(session, schema, &found.name, &wanted).await?;

@@ -48,6 +48,7 @@ pub async fn describe(connection: &mut Conn, table: &TableName) -> Result<Option
         let columns: Vec<String> = parts.iter().filter_map(|part| part.2.clone()).collect();
         let has_expression = columns.len() < parts.len();
         Index {
+            name: parts[0].0.clone(),
             reads: if has_expression { Vec::new() } else { columns.clone() },
             columns,
             plain: !has_expression && parts.iter().all(|part| part.3),

@@ -19,7 +19,7 @@ use super::{Postgres, relation, with_checks_done};
 use crate::connect::postgres::{quote_identifier, quote_table};
 use crate::error::{Code, Error};
 use crate::listener::Failure;
-use crate::listener::database::description::Kind;
+use crate::listener::database::description::{Index, Kind};
 use crate::listener::database::failure::{needs_default, of_session, of_statement, would_cascade, wrong_count};
 use crate::listener::database::session::deposed;
 use crate::listener::database::set::{Action, Set, Step, Truncate, Write};
@@ -269,15 +269,21 @@ fn is_from_guard(error: &tokio_postgres::Error) -> bool {
 
 /// Adds the remedy to the errors that have one.
 fn explain(error: tokio_postgres::Error, step: &Step, user: &str) -> Failure {
-    let table = step.table();
-    let reported = error.as_db_error().filter(|it| *it.code() == SqlState::NOT_NULL_VIOLATION);
-    let unsent = |column: &&str| table.unsent_required.iter().any(|required| required.name == *column);
-    step.blame(match reported.and_then(|it| it.column()).filter(unsent) {
-        Some(column) => {
-            let (table, quoted) = (quote_table(&table.name), quote_identifier(column));
-            needs_default(column, &format!("ALTER TABLE {table} ALTER COLUMN {quoted} DROP NOT NULL"))
-        }
-        None => with_grant(error.into(), step, user),
+    let (table, reported) = (step.table(), error.as_db_error());
+    let alter = format!("ALTER TABLE {}", quote_table(&table.name));
+    let drop_key = |key: &Index| format!("{alter} DROP CONSTRAINT {}", quote_identifier(&key.name));
+    let null = reported.filter(|it| *it.code() == SqlState::NOT_NULL_VIOLATION).and_then(|it| it.column());
+    let unsent = null.filter(|column| table.unsent_required.iter().any(|required| required.name == *column));
+    let former_key = table.former_key.as_ref();
+    step.blame(if let Some(column) = unsent {
+        let first = former_key.filter(|key| key.columns.iter().any(|it| it == column)).map(|key| drop_key(key) + "; ");
+        let allow_null = format!("{alter} ALTER COLUMN {} DROP NOT NULL", quote_identifier(column));
+        needs_default(column, &(first.unwrap_or_default() + &allow_null))
+    } else if let Some(key) = former_key.filter(|key| reported.and_then(|it| it.constraint()) == Some(&key.name)) {
+        let hint = format!("That is no longer the source's key. Run this at the target: {};", drop_key(key));
+        Error::from(error).with_hint(hint)
+    } else {
+        with_grant(error.into(), step, user)
     })
 }
 

@@ -59,9 +59,20 @@ impl Postgres {
                     None => vec![add],
                 }
             }
-            Alteration::Retype { name, column: at, .. } => {
-                let (name, wanted) = (quote_identifier(name), self.type_for(&schema.columns[*at]).await?);
-                vec![alter(format!("ALTER COLUMN {name} TYPE {wanted} USING {name}::{wanted}"))]
+            Alteration::Retype { name, column: at, is_copied, .. } => {
+                let wanted = self.type_for(&schema.columns[*at]).await?;
+                let is_discarded = *is_copied && !self.has_cast(&table, name, &wanted).await?;
+                let name = quote_identifier(name);
+                let change = |action: &str| alter(format!("ALTER COLUMN {name} {action}"));
+                if !is_discarded {
+                    return Ok(vec![change(&format!("TYPE {wanted} USING {name}::{wanted}"))]);
+                }
+                let finds_rows = schema.key.is_empty() || schema.key.contains(at);
+                vec![
+                    if finds_rows { format!("TRUNCATE {table}") } else { change("DROP NOT NULL") },
+                    change("DROP DEFAULT"),
+                    change(&format!("TYPE {wanted} USING NULL /* no cast exists: a copy brings the new values */")),
+                ]
             }
             Alteration::AddKey { primary } => {
                 vec![alter(format!("ADD {} ({key})", if *primary { "PRIMARY KEY" } else { "UNIQUE" }))]
@@ -78,6 +89,17 @@ impl Postgres {
         let sql = "SELECT FROM pg_catalog.pg_namespace WHERE nspname = $1::text::name";
         let is_missing = self.query(sql, &[&table.schema]).await?.is_empty();
         Ok(Vec::from_iter(is_missing.then(|| format!("CREATE SCHEMA {}", quote_identifier(&table.schema)))))
+    }
+
+    /// Whether PostgreSQL can cast a column to `wanted` at all. Arrays and domains are presumed to.
+    async fn has_cast(&mut self, table: &str, column: &str, wanted: &str) -> Result<bool> {
+        let sql = "SELECT FROM pg_catalog.pg_attribute a, pg_catalog.pg_type had, pg_catalog.pg_type wanted \
+            WHERE a.attrelid = pg_catalog.to_regclass($1) AND a.attname = $2::text::name \
+            AND had.oid = a.atttypid AND wanted.oid = pg_catalog.to_regtype($3) AND had.oid <> wanted.oid \
+            AND 'S' NOT IN (had.typcategory, wanted.typcategory) AND 'd' NOT IN (had.typtype, wanted.typtype) \
+            AND (had.typcategory, wanted.typcategory) <> ('A', 'A') \
+            AND NOT EXISTS (SELECT FROM pg_catalog.pg_cast WHERE castsource = had.oid AND casttarget = wanted.oid)";
+        Ok(self.query(sql, &[&table, &column, &wanted]).await?.is_empty())
     }
 
     async fn type_for(&mut self, column: &Column) -> Result<String> {

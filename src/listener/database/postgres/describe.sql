@@ -48,6 +48,7 @@ SELECT pg_catalog.json_build_object(
     ),
     'indexes', ARRAY(
         SELECT pg_catalog.json_build_object(
+            'name', c.relname,
             'columns', ARRAY(
                 SELECT a.attname FROM pg_catalog.unnest(i.indkey::int2[]) WITH ORDINALITY k (attnum, place)
                 JOIN pg_catalog.pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.attnum
