@@ -155,6 +155,11 @@ impl Error {
         self.0.message = format!("{context}: {}", self.0.message);
         self
     }
+
+    pub fn with_code(mut self, code: Code) -> Error {
+        self.0.code = code;
+        self
+    }
 }
 
 impl std::ops::Deref for Error {

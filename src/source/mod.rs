@@ -20,7 +20,9 @@ use tokio_util::sync::CancellationToken;
 use crate::catalog::{Catalog, SourceDefinition, SourceKind};
 use crate::cluster::{Backoff, Cluster};
 use crate::error::{Code, Error, Result};
+use crate::event::TableName;
 use crate::sql::Name;
+use crate::state::State;
 
 const SETTLING_TIME: Duration = Duration::from_secs(10);
 
@@ -196,6 +198,28 @@ pub async fn wait_until_captured(cluster: &Cluster, name: &Name) -> Result<()> {
             outcome => return outcome,
         }
     }
+}
+
+/// A table that a listener should get, and that its source cannot capture.
+pub struct LeftOut {
+    pub table: TableName,
+    /// Says why, and the remedy.
+    pub warning: Error,
+    /// A target may have its rows, which no longer follow the source's.
+    pub was_captured: bool,
+}
+
+pub fn left_out(state: &State, listener: &Name) -> Result<Vec<LeftOut>> {
+    let (catalog, mut found) = (state.catalog(), Vec::new());
+    let filter = &catalog.listener(listener)?.options.filter;
+    for source in catalog.sources_of(listener) {
+        let refused = state.source_progress(source.id).status.refused_tables;
+        for (table, refusal) in refused.into_iter().filter(|(table, _)| filter.accepts(table)) {
+            let warning = refusal.context(format!("{table} is not captured")).with_code(Code::WARNING);
+            found.push(LeftOut { was_captured: source.has_ever_captured(&table), table, warning });
+        }
+    }
+    Ok(found)
 }
 
 /// An ordinary connection to a source's database, which writes values as the source does.

@@ -34,6 +34,26 @@ async fn missing_extra_and_different_rows_are_counted_and_named() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_table_that_cannot_be_captured_is_never_passed_over_in_silence() {
+    let mirror = Mirror::new().await;
+    mirror.source.run("CREATE TABLE kept (id int PRIMARY KEY); CREATE TABLE lapsed (id int PRIMARY KEY)").await;
+    mirror.follow(&mirror.as_superuser()).await;
+    mirror.source.run("CREATE TABLE keyless (n int)").await;
+    for call in ["CALL SYS.VERIFY('l')", "CALL SYS.WAIT_FOR_SENDER_QUEUE_FLUSH('l', true, 60)"] {
+        mirror.admin.take_notices();
+        mirror.admin.run(call).await;
+        let warnings = mirror.admin.take_notices();
+        assert!(warnings.iter().any(|it| it.message.contains("public.keyless is not captured")), "{warnings:?}");
+    }
+
+    mirror.source.run("ALTER TABLE lapsed DROP CONSTRAINT lapsed_pkey").await;
+    let error = mirror.admin.error("CALL SYS.VERIFY('l')").await;
+    assert!(error.message.contains("public.lapsed is not captured") && error.hint.contains("REPLICA IDENTITY"));
+    assert_eq!(mirror.admin.rows("CALL SYS.VERIFY('l', 'kept')").await, ["public.kept|0|0|0|0|NULL"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn rows_that_keep_changing_and_changing_back_raise_no_alarm_and_hide_none() {
     let mirror = Mirror::new().await;
     let rows = "INSERT INTO t VALUES (1, 0), (2, 0), (3, 0)";

@@ -245,7 +245,8 @@ impl Admin {
             }
             Action::RemoveMember => cluster.remove_member(name).await.map(|()| None)?,
             Action::Verify => {
-                let verdicts = verify::verify(cluster, &self.classes, name, arguments.patterns(1)?.as_ref()).await?;
+                let tables = arguments.patterns(1)?;
+                let verdicts = verify::verify(cluster, &self.classes, name, tables.as_ref(), &mut self.notices).await?;
                 let rows = verdicts
                     .iter()
                     .map(|it| row![it.table_name, it.rows, it.missing, it.extra, it.different, it.sample_keys]);
@@ -304,6 +305,7 @@ impl Admin {
                 .with_hint("SYS.QUEUES and SYS.SOURCES show the last error."));
         };
         let parked = parked?;
+        self.notices.extend(source::left_out(cluster.state(), name)?.into_iter().map(|it| it.warning));
         if parked > 0 {
             let warning = Error::new(Code::WARNING, format!("listener \"{name}\" has parked events: {parked}"));
             self.notices.push(warning.with_hint("They are not delivered. SYS.FAILED_EVENTS shows them."));

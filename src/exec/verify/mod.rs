@@ -23,7 +23,7 @@ use crate::error::{Code, Error, Result};
 use crate::event::TableName;
 use crate::listener::Classes;
 use crate::listener::database::{Database, Description, Scanned, Session};
-use crate::source;
+use crate::source::{self, Notices};
 use crate::sql::{Name, Patterns};
 use crate::state::{Health, State};
 
@@ -49,10 +49,18 @@ pub async fn verify(
     classes: &Classes,
     listener: &Name,
     tables: Option<&Patterns>,
+    notices: &mut Notices,
 ) -> Result<Vec<Verdict>> {
     cluster.catch_up().await?;
     let mut target = connect(&cluster.state().catalog(), classes, listener).await?;
     catch_up(cluster, listener).await?;
+    for left_out in source::left_out(cluster.state(), listener)? {
+        match left_out.was_captured {
+            _ if tables.is_some_and(|patterns| !patterns.matches(&left_out.table)) => {}
+            true => return Err(left_out.warning.with_code(Code::WRONG_STATE)),
+            false => notices.push(left_out.warning),
+        }
+    }
     let catalog = cluster.state().catalog();
     let mut groups = by_target(&catalog, classes, listener).await?;
     if let Some(patterns) = tables {
