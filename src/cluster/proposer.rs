@@ -19,12 +19,14 @@ const WINDOW_BYTES: usize = 4 << 20;
 impl Cluster {
     /// Sends this member's batches for as long as it is polled.
     pub(super) async fn feed(&self, leader: &Leader) {
+        self.outbox.rewind();
         loop {
-            self.outbox.rewind();
             let fed = if leader.is_local { self.feed_self(leader.term).await } else { self.feed_other(leader).await };
             if let Err(error) = fed {
                 tracing::debug!("proposing again: {error}");
             }
+            // Before the wait, which counts only what is unsent as work.
+            self.outbox.rewind();
             tokio::time::sleep(POLL).await;
             self.await_work().await;
         }

@@ -126,6 +126,18 @@ async fn without_a_quorum_writes_fail_and_views_answer_even_after_a_restart() {
 }
 
 #[tokio::test]
+async fn a_member_that_was_cut_off_journals_its_next_statement_though_its_old_link_is_dead() {
+    let group = Group::start(&["default"; 3]).await;
+    let member = (group.leader(0).await + 1) % 3;
+    let client = group[member].client().await;
+    group.network.isolate(member);
+    assert_eq!(client.sqlstate("CREATE USER u PASSWORD 'p'").await, "57P03");
+    group.network.heal();
+    group.wait_until_whole().await;
+    insist(&group[member], "CREATE USER IF NOT EXISTS u PASSWORD 'p'").await;
+}
+
+#[tokio::test]
 async fn a_commit_whose_outcome_is_unknown_says_so() {
     let group = Group::start(&["default"; 3]).await;
     let leader = group.leader(0).await;
@@ -203,6 +215,7 @@ async fn a_member_that_is_removed_while_it_joins_or_just_after_stays_out() {
     group.network.cut([Cut::Calls(0, stuck)]);
     group.spawn(stuck);
     client.wait_for_rows(MEMBERS, &["A|RUNNING", "B|JOINING"]).await;
+    // The last byte of the file says whether it has heard of its admission.
     let papers = group[stuck].data_dir().join("member");
     eventually("its papers", async || std::fs::read(&papers).unwrap().ends_with(&[1])).await;
     client.run("CALL SYS.REMOVE_MEMBER('b')").await;
