@@ -95,6 +95,26 @@ async fn a_failed_write_stops_the_server_and_loses_nothing_that_was_acknowledged
 }
 
 #[tokio::test]
+async fn a_failed_sync_stops_the_server_before_the_commit_is_acknowledged() {
+    const FAILING_DISK: &str = r#"
+        #include <errno.h>
+        #include <unistd.h>
+        int fdatasync(int file) { return access("broken", F_OK) ? fsync(file) : (errno = EIO, -1); }
+    "#;
+    let server = Server::stopped();
+    let (library, mut compile) = (server.path("disk.so"), std::process::Command::new("cc"));
+    compile.args(["-shared", "-fPIC", "-x", "c", "-", "-o"]).arg(&library);
+    run(compile, FAILING_DISK).await.success();
+    let mut server = server.with_env("LD_PRELOAD", library.to_str().unwrap()).started().await;
+    let client = server.client().await;
+    client.run("CREATE TABLE t (id int)").await;
+    server.write("broken", "");
+    assert_eq!(client.sqlstate("INSERT INTO t VALUES (1)").await, "08006");
+    assert!(!server.exited().await.success());
+    assert!(server.wait_for_log("storage failed").await.contains(".journal: Input/output error"));
+}
+
+#[tokio::test]
 async fn a_checkpoint_that_cannot_be_written_raises_an_alert_and_is_tried_again() {
     let server = Server::start().await;
     let (client, obstacle) = (server.client().await, server.data_dir().join("checkpoint.draft"));

@@ -118,6 +118,50 @@ async fn a_primary_that_is_cut_off_does_not_send_what_it_holds_once_its_lease_ha
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_primary_that_hangs_within_a_target_transaction_neither_holds_up_its_successor_nor_writes_later() {
+    let (mut group, postgres) = tokio::join!(Group::start(&["other", "west", "west"]), Postgres::start());
+    let (client, target) = (group[0].client().await, postgres.client("postgres").await);
+    let options = format!("INITPARAMS 'url={}' MANUALSTART false BATCHSIZE 1", postgres.url("postgres"));
+    client
+        .run(&format!(
+            "CREATE ASYNCEVENTLISTENER audit (LISTENERCLASS 'DBSynchronizer' {options}) SERVER GROUPS (west)"
+        ))
+        .await;
+    client.run("CREATE TABLE t (id int) ASYNCEVENTLISTENER (audit)").await;
+    client.run("INSERT INTO t VALUES (0)").await;
+    client.run(FLUSH).await;
+
+    target.run("BEGIN; LOCK t IN SHARE MODE").await;
+    client.run("INSERT INTO t SELECT n FROM generate_series(1, 1000) n").await;
+    target.wait_for_rows("SELECT count(*) FROM pg_locks WHERE NOT granted", &["1"]).await;
+    group[1].signal(Signal::STOP);
+    target.run("COMMIT").await;
+    client.run("INSERT INTO t VALUES (1001)").await;
+    client.run(FLUSH).await;
+    assert_eq!(client.value("SELECT primary_member FROM sys.queues").await, "C");
+
+    group[1].signal(Signal::CONT);
+    group.wait_until_whole().await;
+    group[1].stop().await;
+    assert_eq!(target.value("SELECT count(*), count(DISTINCT id) FROM t").await, "1002|1002");
+}
+
+#[tokio::test]
+async fn a_store_that_is_full_on_one_member_refuses_writes_on_all() {
+    let group = Group::start(&["default"; 2]).await;
+    let client = group[0].client().await;
+    client.run(&format!("CREATE DISKSTORE s 'spill'; {}", audited_table("DISKSTORENAME s", "default"))).await;
+    let directory = group[1].data_dir().join("spill");
+    eventually("the directory to go", async || std::fs::remove_dir(&directory).is_ok()).await;
+    let write = "PUT INTO t VALUES (1)";
+    let refusal = eventually_some("a refusal", async || client.try_rows(write).await.err()).await;
+    assert_eq!((&*refusal.code, &*refusal.message), ("53100", "disk store \"S\" is full on member B"));
+    std::fs::create_dir_all(&directory).unwrap();
+    insist(&group[0], write).await;
+}
+
+#[tokio::test]
 async fn a_backlog_without_persistence_outlives_each_member_but_not_all_at_once() {
     let mut group = Group::start(&["default"; 3]).await;
     group[0].client().await.run(&audited_table("ENABLEPERSISTENCE false", "default")).await;

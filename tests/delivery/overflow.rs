@@ -123,6 +123,17 @@ async fn damaged_files_are_named_and_nothing_is_skipped() {
 }
 
 #[tokio::test]
+async fn a_store_spreads_over_its_directories_in_files_within_maxlogsize() {
+    let store = "CREATE DISKSTORE s MAXLOGSIZE 1 ('one' 20, 'two' 20)";
+    let it = Recording::with_setup(store, "DISKSTORENAME s MAXQUEUEMEMORY 0").await;
+    queue_up(&it, 0..30).await;
+    for directory in ["one", "two"] {
+        let files = segments(&it.server.data_dir().join(directory));
+        assert!(!files.is_empty() && files.iter().all(|file| file.metadata().unwrap().len() <= 1 << 20), "{files:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_store_keeps_its_backlog_when_its_directory_is_given_by_another_path() {
     let mut it = Recording::with_setup("CREATE DISKSTORE s 'spill'", "DISKSTORENAME s MAXQUEUEMEMORY 1").await;
     let count = queue_up(&it, 0..12).await;
