@@ -10,4 +10,5 @@ mod event_table;
 mod hosted;
 mod outputs;
 mod protocol;
+mod stored;
 pub mod support;
