@@ -127,7 +127,8 @@ impl<'a> Run<'a> {
         let primary = self.primary;
         primary.stop.run_until_cancelled(primary.lease_is(true)).await.ok_or(Interruption::Stopped)?;
         let setup = self.classes.setup(&primary.cluster.state().catalog(), &primary.role.listener, self.epoch);
-        let setup = Setup { stored: primary.done.borrow().stored, ..setup };
+        let lost = || primary.queue(|queue| queue.ledger().lost);
+        let setup = Setup { lost: lost()?, stored: primary.done.borrow().stored, ..setup };
         let listener = self.classes.create(&setup).map_err(Failure::Blocked)?;
         let traits = listener.traits();
         let router = Router::new(primary.role.mappings.clone(), &setup, &traits);
@@ -138,6 +139,9 @@ impl<'a> Run<'a> {
         self.trouble.send_modify(|trouble| trouble.status.reached = true);
         loop {
             let (orders, generation) = (self.primary.orders()?, self.resume(resume).await?);
+            if lost()? != setup.lost {
+                return Err(Interruption::Renumbered);
+            }
             let outlet = self.outlet.as_mut().expect("made above");
             let sent = self.sent.take().expect("no pump has it");
             let mut pump = Pump::new(primary, outlet, generation, self.in_doubt_through, self.careful.clone());

@@ -26,6 +26,8 @@ pub struct Setup {
     pub epoch: u64,
     /// The sequence of the last event that the target is known to have had.
     pub stored: u64,
+    /// How many events were ever purged from the queue. When it rises, the listener is made anew.
+    pub lost: u64,
     pub options: MappingOptions,
     /// The shape of each of its captured tables now, which may be later than an event's.
     pub latest_schemas: Vec<Arc<Schema>>,
@@ -73,6 +75,7 @@ impl Classes {
             position_key,
             epoch,
             stored: 0,
+            lost: 0,
             options: options.fold(MappingOptions::default(), MappingOptions::or),
             latest_schemas: catalog
                 .captured_tables_of(listener)

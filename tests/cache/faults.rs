@@ -33,6 +33,21 @@ async fn a_redis_that_comes_back_from_an_old_snapshot_loses_its_stale_entries() 
 
 #[tokio::test]
 #[ignore = "needs Redis"]
+async fn a_purge_removes_the_entries_that_it_would_leave_stale() {
+    let cache = Hosted::start("").await;
+    cache.after("INSERT INTO t VALUES (1, 'old')").await;
+    cache.admin.run("CREATE TABLE loose (n int) ASYNCEVENTLISTENER (cache)").await;
+    cache.admin.run("INSERT INTO loose VALUES (1); UPDATE t SET v = 'new'").await;
+    cache.admin.wait_for_rows("SELECT state FROM sys.queues", &["blocked"]).await;
+    cache.admin.run("CALL SYS.PURGE_QUEUE('cache')").await;
+    assert_eq!(cache.after("INSERT INTO t VALUES (2, 'b')").await, rows(&[(2, "b")]));
+    cache.server.wait_for_log("missed the events that were purged").await;
+    cache.admin.run("ALTER ASYNCEVENTLISTENER cache (BATCHSIZE 7)").await;
+    assert_eq!(cache.after("INSERT INTO t VALUES (3, 'c')").await, rows(&[(2, "b"), (3, "c")]));
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
 async fn a_run_that_a_later_epoch_has_replaced_writes_nothing() {
     let cache = Hosted::start("").await;
     cache.after("INSERT INTO t VALUES (1, 'a')").await;

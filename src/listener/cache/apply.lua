@@ -70,6 +70,10 @@ function actions.forget(first)
   call('HDEL', state, arguments[first])
 end
 
+function actions.lost(first)
+  call('HSET', state, 'lost', arguments[first])
+end
+
 local at = 1
 while at <= runs_end do
   local last = at + 1 + tonumber(arguments[at + 1])

@@ -108,6 +108,11 @@ impl Script {
         self.command.arg("forget").arg(1).arg(claim.field());
     }
 
+    /// That the entries are current although the queue has lost this many events.
+    pub fn set_lost(&mut self, events: u64) {
+        self.command.arg("lost").arg(1).arg(events);
+    }
+
     pub fn count_miss(&mut self) {
         self.misses += 1;
     }

@@ -1,7 +1,7 @@
 //! One Redis and the listener's position in it.
 //!
 //! The hash `aftercommit:<listener>:<id>` holds `format`, `epoch`, `position`, the counts
-//! `duplicates` and `misses`, and a field for each [`Claim`].
+//! `duplicates`, `misses` and `lost`, and a field for each [`Claim`].
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -67,9 +67,10 @@ impl Store {
         let mut connection = settings.servers[server].connect(host, settings.timeout).await?;
         let position_key = format!("{OWN_KEYS}{}:{}", setup.name, setup.position_key);
         let mut open = redis::cmd("EVAL");
-        open.arg(include_str!("open.lua")).arg(1).arg(&position_key).arg(setup.epoch).arg(setup.stored);
+        open.arg(include_str!("open.lua")).arg(1).arg(&position_key).arg(setup.epoch).arg(setup.stored).arg(setup.lost);
         let held: BTreeMap<String, String> = open.query_async(&mut connection.commands).await.map_err(sort)?;
-        let recorded = held.get("position").and_then(|position| position.parse().ok());
+        let number = |field| held.get(field).and_then(|text| text.parse::<u64>().ok());
+        let recorded = number("position");
         let position = recorded.unwrap_or(setup.stored);
         let mut store = Store {
             claims: held.keys().filter_map(|field| Claim::of_field(field, server)).collect(),
@@ -88,16 +89,16 @@ impl Store {
             reported: None,
         };
         let refill = format!("CALL SYS.BACKFILL('{}', '*') fills it again", setup.name);
-        if position < setup.stored {
+        let has_lost_more = number("lost").is_some_and(|lost| lost < setup.lost);
+        if position < setup.stored || has_lost_more {
             for claim in store.claims.clone() {
                 store.clear(&claim.map).await?;
             }
+            store.script.set_lost(setup.lost);
             store.end_batch(setup.stored);
             store.flush().await?;
-            tracing::warn!(
-                "listener {}: Redis at {host} came back with old entries, now removed. {refill}",
-                setup.name
-            );
+            let cause = if has_lost_more { "missed the events that were purged, and had" } else { "came back with" };
+            tracing::warn!("listener {}: Redis at {host} {cause} old entries, now removed. {refill}", setup.name);
         } else if recorded.is_none() && setup.stored > 0 {
             tracing::warn!(
                 "listener {}: Redis at {host} is empty or new, and delivery carries on. {refill}",
