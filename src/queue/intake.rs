@@ -171,7 +171,10 @@ impl Queue {
         if !feeds.contains_key(table) {
             let renamed = schema.former_names.iter().rev().find_map(|name| feeds.get(name).filter(|it| it.attached));
             let mut feed = renamed.cloned().unwrap_or_default();
-            feed.copy.iter_mut().for_each(|copy| copy.begun = false);
+            if let Some(copy) = &mut feed.copy {
+                copy.begun = false;
+                self.contents.ledger.set_precedes_copy(table, u64::MAX);
+            }
             feeds.insert(table.clone(), feed);
         }
         let feed = feeds.get_mut(table).expect("just added");
@@ -188,6 +191,12 @@ impl Queue {
                 self.contents.ready.push(markers(Op::Reshape, [schema_id], 0));
             }
             (true, _) => {}
+        }
+        // Changes under its new name must not overtake those that are held under an old one.
+        let held =
+            schema.former_names.iter().rfind(|name| reshaped && matches!(self.lane(source, name), Lane::Held(_)));
+        if let (Some(source), Some(former)) = (source, held) {
+            self.hold(source, &[former.clone(), table.clone()].into());
         }
     }
 

@@ -30,7 +30,10 @@ async fn an_interrupted_copy_redoes_only_unfinished_tables_and_leaves_no_deleted
     rig.app
         .run("CREATE TABLE early (n int); ALTER TABLE early REPLICA IDENTITY FULL; INSERT INTO early VALUES (1), (1)")
         .await;
+    rig.app.run("CREATE TABLE done (id int PRIMARY KEY, n int); INSERT INTO done VALUES (1, 0)").await;
     let (blocker, _target) = stalled_copy(&mut rig, "mirror").await;
+    // Its changes are held under both names, and so keep their order.
+    rig.write("UPDATE done SET n = 1 \n ALTER TABLE done RENAME TO over \n UPDATE over SET n = 2").await;
     rig.write("DELETE FROM heap WHERE id % 1000 = 1 \n UPDATE heap SET pad = 'new' WHERE id % 1000 = 2").await;
     rig.write_unseen("DELETE FROM heap WHERE id = 3 \n INSERT INTO early VALUES (2)").await;
     blocker.run("COMMIT").await;
