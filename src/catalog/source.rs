@@ -177,8 +177,13 @@ impl Attribute {
         self.abandoned_names.extend(abandoned);
     }
 
+    /// All that it is known to have had.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.column.former_names.iter().chain(&self.abandoned_names).chain([&self.column.name])
+    }
+
     pub fn was_ever_called(&self, name: &str) -> bool {
-        self.column.former_names.iter().chain(&self.abandoned_names).chain([&self.column.name]).any(|had| had == name)
+        self.names().any(|had| had == name)
     }
 }
 

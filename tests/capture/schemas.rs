@@ -102,7 +102,8 @@ async fn names_that_pass_from_column_to_column_neither_block_nor_mislead() {
 #[ignore = "needs PostgreSQL"]
 async fn a_recreated_or_swapped_table_is_replaced() {
     let lines = "INSERT INTO shed VALUES (3, 'c', 3)
-        DROP TABLE shed; CREATE TABLE shed (id int PRIMARY KEY, zone text); INSERT INTO shed VALUES (1, 'new')
+        DROP TABLE shed; CREATE TABLE shed (id int PRIMARY KEY, zone text, m int); INSERT INTO shed VALUES (1, 'new', 9)
+        ALTER TABLE shed RENAME m TO n
         CREATE TABLE shed_new (id int PRIMARY KEY, zone text); INSERT INTO shed_new VALUES (8, 'newer')
         ALTER TABLE shed RENAME TO shed_old; ALTER TABLE shed_new RENAME TO shed
         INSERT INTO shed VALUES (9, 'z'); UPDATE shed_old SET zone = 'old'

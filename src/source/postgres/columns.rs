@@ -11,10 +11,11 @@ use crate::error::Result;
 use crate::event::{Column, Element, Origin, Schema, TableName, oid};
 use crate::sql::Name;
 
+/// Privileges are read outside the snapshot, and are NULL for what has been dropped since.
 const ATTRIBUTES: &str = "
     SELECT attrelid, attnum, attname::text, atttypid, atttypmod, attnotnull, attgenerated, xmin::text::oid,
            CASE WHEN atthasmissing THEN array_to_string(attmissingval, '') END,
-           has_column_privilege(attrelid, attnum, 'SELECT') IS TRUE
+           has_column_privilege(attrelid, attnum, 'SELECT') IS NOT FALSE
     FROM pg_catalog.pg_attribute
     WHERE attrelid = ANY($1 || $2) AND (atthasmissing OR attrelid = ANY($1)) AND attnum > 0 AND NOT attisdropped
     ORDER BY attrelid, attnum";

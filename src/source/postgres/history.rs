@@ -77,6 +77,9 @@ pub fn compare(source: &SourceDefinition, survey: &Survey, last_marker: u64) -> 
             }
             None => damage.void(is_familiar, "it was made anew, or was not captured for a time"),
         }
+        if let Some(known) = known.filter(|known| known.relation.oid != next.oid || earlier.is_none()) {
+            take_place_of(&known.relation, &mut next);
+        }
         // A target must not rename a table that is now another's.
         next.former_names.retain(|former| !survey.tables.contains_key(former));
         let repair = damage.repair(&next);
@@ -90,8 +93,8 @@ pub fn compare(source: &SourceDefinition, survey: &Survey, last_marker: u64) -> 
             None => Some("it is new"),
             Some(_) => is_reshaped.then_some("it was altered"),
         };
-        let has_new_drops = earlier.is_some_and(|(_, earlier)| drops(earlier) < drops(&next));
-        let is_announced = is_reshaped || has_new_drops || repair.is_some();
+        let has_other_fields = earlier.is_some_and(|(_, earlier)| fields(earlier) != fields(&next));
+        let is_announced = is_reshaped || has_other_fields || repair.is_some();
         findings.push(Finding { table: name.clone(), relation: Some(next), is_announced, news });
     }
     for (name, known) in source.tables.iter().filter(|(name, _)| !survey.tables.contains_key(name)) {
@@ -155,9 +158,17 @@ fn shape(name: &TableName, relation: &Relation) -> Schema {
     }
 }
 
-/// How many of its columns have been dropped, seen or not.
-fn drops(relation: &Relation) -> usize {
-    relation.highest_number as usize - relation.attributes.iter().filter(|attribute| !attribute.dropped).count()
+/// The target's table of this name has the columns that `replaced` had, which are not `next`'s to rename.
+fn take_place_of(replaced: &Relation, next: &mut Relation) {
+    let names = replaced.attributes.iter().flat_map(Attribute::names).chain(&replaced.stray_names);
+    next.stray_names.extend(names.cloned());
+    next.attributes.iter_mut().for_each(|attribute| attribute.abandon_names(&next.stray_names));
+}
+
+/// Changes whenever the names in the WAL may have, also for columns that are withheld or that no survey saw.
+fn fields(relation: &Relation) -> (i16, Vec<&String>) {
+    let present = relation.attributes.iter().filter(|attribute| !attribute.dropped);
+    (relation.highest_number, present.map(|attribute| &attribute.column.name).collect())
 }
 
 /// Carries a table's past into its present description.

@@ -95,7 +95,11 @@ impl Shape {
             roles.push(Role::Value);
             numbers.push((attribute.map(|attribute| attribute.number), field.in_identity));
             let mut column = column(field, *attribute, client).await?;
-            column.former_names.retain(|_| !stray_names.contains(&field.name));
+            // No survey sees the last steps of a table that was dropped, such as a shared name that is given up.
+            let is_shared = |name: &str| relation.attributes.iter().any(|it| it.column.name == name);
+            column
+                .former_names
+                .retain(|name| !(stray_names.contains(&field.name) || relation.leaving && is_shared(name)));
             schema.columns.push(column);
         }
 

@@ -106,6 +106,7 @@ impl Survey {
         let partitions: Vec<u32> = families.iter().flat_map(|family| &family[1..]).map(|table| table.oid).collect();
         let judge = Judge {
             source,
+            known: source.tables.values().map(|table| table.relation.oid).collect(),
             user: quote_identifier(session.get(1)),
             publications: &publications,
             columns: read_columns(client, &roots, &partitions).await?,
@@ -203,6 +204,8 @@ fn families<'a>(listed: &'a HashMap<u32, Listed>, source: &SourceDefinition) -> 
 
 struct Judge<'a> {
     source: &'a SourceDefinition,
+    /// The OIDs of the source's tables.
+    known: HashSet<u32>,
     user: String,
     publications: &'a Publications,
     columns: HashMap<u32, Columns>,
@@ -275,7 +278,7 @@ impl Judge<'_> {
             Err(Error::new(Code::INSUFFICIENT_PRIVILEGE, format!("user {user} {problem} table {name}"))
                 .with_hint(format!("Run {remedy}, or add {name} to EXCLUDE.")))
         };
-        if self.source.tables.get(name).is_some_and(|known| known.relation.oid == root.oid) {
+        if self.known.contains(&root.oid) {
             return Ok(());
         }
         let unreadable = |attribute: &Attribute| self.columns[&root.oid].unreadable.contains(&attribute.column.name);
