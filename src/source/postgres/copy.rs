@@ -156,6 +156,9 @@ impl Job<'_> {
         if locked.as_ref().is_err_and(|error| !error.code.as_str().starts_with("42")) {
             return locked.map(|()| None);
         }
+        if locked.is_ok() && is_any_rewritten(connection, &tables).await? {
+            return Ok(None);
+        }
         // A table or column that is missing, or any other change, shows in the survey that this brings about.
         marker::round_trip(client, &self.run.cluster, &source).await?;
         let _no_survey_meanwhile = self.tracker.latest.lock().await;
@@ -197,6 +200,16 @@ async fn lock(connection: &mut Connection, tables: &mut [Table]) -> Result<()> {
         table.estimated_rows = estimate.unwrap_or(0);
     }
     Ok(())
+}
+
+/// A table that was truncated or rewritten between the snapshot and its lock looks empty to that snapshot.
+async fn is_any_rewritten(connection: &mut Connection, tables: &[Table]) -> Result<bool> {
+    let oids: Vec<String> = tables.iter().flat_map(|it| it.known.relation.storage.keys()).map(u32::to_string).collect();
+    let sql = format!(
+        "SELECT oid FROM pg_catalog.pg_class WHERE oid = ANY ('{{{}}}') AND relfilenode <> pg_catalog.pg_relation_filenode(oid)",
+        oids.join(",")
+    );
+    Ok(!connection.query(&sql).await?.is_empty())
 }
 
 async fn copy_rows(
