@@ -91,3 +91,16 @@ async fn a_copy_that_fails_says_so_while_changes_flow_and_then_recovers() {
     rig.assert_mirrored().await;
     rig.wait_for_state("streaming").await;
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_table_that_is_truncated_just_after_its_snapshot_is_copied_from_another() {
+    let rig = Rig::following("CREATE TABLE tray (id int PRIMARY KEY, n int); INSERT INTO tray VALUES (1, 0)").await;
+    for _ in 0..3 {
+        rig.admin.run("CALL SYS.BACKFILL('mirror', 'tray', true)").await;
+        for _ in 0..60 {
+            rig.write("UPDATE tray SET n = n + 1 \n TRUNCATE tray; INSERT INTO tray VALUES (1, 0)").await;
+        }
+        rig.assert_mirrored().await;
+    }
+}
