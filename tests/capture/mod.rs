@@ -1,5 +1,6 @@
 //! Capture from a real PostgreSQL, as a user who is no superuser, into a database and a file.
 
+mod backlogs;
 mod chaos;
 mod copies;
 mod filters;

@@ -67,11 +67,13 @@ async fn wait_until_met(cluster: &Cluster, source: &SourceDefinition, marker: u6
         let catalog = state.catalog();
         match catalog.sources.get(&source.name).filter(|now| now.id == source.id && now.slot == source.slot) {
             Some(now) => is_met.then(|| Ok(SourceDefinition::clone(now))),
-            None => {
-                let message = format!("source \"{}\" was dropped or resynchronised meanwhile", source.name);
-                Some(Err(Error::new(Code::SERIALIZATION_FAILURE, message).with_hint("Try again.")))
-            }
+            None => Some(Err(superseded(source))),
         }
     };
     cluster.state().wait_for(check).await
+}
+
+pub fn superseded(source: &SourceDefinition) -> Error {
+    let message = format!("source \"{}\" was dropped or resynchronised meanwhile", source.name);
+    Error::new(Code::SERIALIZATION_FAILURE, message).with_hint("Try again.")
 }

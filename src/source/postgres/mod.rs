@@ -1,15 +1,17 @@
 //! Capture from PostgreSQL's write-ahead log.
 //!
-//! Three things run side by side: [`stream`] reads the slot into the journal, [`tracker`] follows
-//! the catalog, which the WAL says too little about, and [`copies`] brings existing rows. They meet
-//! at [`marker`]s. A position is confirmed to the server only once it is in the journal.
+//! Three things run side by side: [`stream`] or [`backlog`] reads the slot into the journal, [`tracker`]
+//! follows the catalog, which the WAL says too little about, and [`copies`] brings existing rows. They
+//! meet at [`marker`]s. A position is confirmed to the server only once it is in the journal.
 
+mod backlog;
 mod columns;
 mod connection;
 mod copies;
 mod copy;
 mod copy_text;
 mod cursor;
+mod decoder;
 mod history;
 mod marker;
 mod outbox;
@@ -31,7 +33,9 @@ pub use columns::describe;
 pub(super) use setup::resync;
 use tokio_postgres::Client;
 
-use self::connection::Connection;
+use self::backlog::Backlog;
+use self::connection::{Connection, lost};
+use self::decoder::Decoder;
 use self::marker::Note;
 use self::stream::Stream;
 use self::tracker::Tracker;
@@ -88,13 +92,8 @@ impl Kind for Postgres {
         }
 
         let tracker = Tracker::start(run, client).await?;
-        slot::evict_earlier_run(&tracker.client, &source.slot.name).await?;
-        let stream = Stream::start(connection, &source.slot, position).await?;
-        // Only now is the slot ours, and PostgreSQL would pass over a gap without a word.
-        slot::check(&tracker.client, &run.cluster, &source).await?;
-        run.working();
         tokio::select! {
-            Err(error) = stream.run(run, &tracker, position, note) => match error.hint.is_some() || is_passing(&error) {
+            Err(error) = keep_reading(run, &endpoint, &tracker, connection) => match error.hint.is_some() || is_passing(&error) {
                 true => Err(error),
                 false => Err(error.with_hint(resync_remedy(&source))),
             },
@@ -115,6 +114,33 @@ impl Kind for Postgres {
 
     fn redact(&self, init_params: &str) -> String {
         KEYS.redact(init_params)
+    }
+}
+
+/// Streams, and reads ranges of WAL instead for as long as it is far behind.
+async fn keep_reading(
+    run: &Run,
+    endpoint: &Endpoint,
+    tracker: &Tracker<'_>,
+    mut connection: Connection,
+) -> Result<Infallible> {
+    let (source, mut backlog) = (run.definition()?, Backlog::new(run, tracker));
+    loop {
+        slot::evict_earlier_run(&tracker.client, &source.slot.name).await?;
+        let decoder = Decoder::new(run, tracker)?;
+        let (position, note) = (decoder.outbox.reached, decoder.outbox.note);
+        if slot::check_history(&mut connection, &source, position, Some(note)).await? != note.timeline {
+            return Err(lost("another server has become the primary"));
+        }
+        let mut stream = Stream::start(connection, &source.slot, position).await?;
+        // Only now is the slot ours, and PostgreSQL would pass over a gap without a word.
+        let slot = slot::check(&tracker.client, &run.cluster, &source).await?;
+        run.working();
+        if backlog.next_range(&slot).is_none() {
+            stream.follow(decoder, backlog.until_far_behind()).await?;
+        }
+        backlog.read_range(stream.end(backlog.position()).await?).await?;
+        connection = Connection::open(endpoint).await?;
     }
 }
 

@@ -96,6 +96,12 @@ impl<'a> Outbox<'a> {
         self.block.bytes() >= PART_BYTES
     }
 
+    /// Between transactions: returns once all that was gathered is in the journal.
+    pub async fn finish(&mut self) -> Result<()> {
+        self.send(true).await?;
+        self.in_flight.drain().await
+    }
+
     /// Proposes what is gathered. Waits while a disk store is full, or too much is under way.
     pub async fn send(&mut self, at_transaction_end: bool) -> Result<()> {
         let changes = self.block.finish();

@@ -1,21 +1,51 @@
-//! Decodes the replication stream: version 1 of the pgoutput protocol, with values as text.
+//! Decodes version 1 of the pgoutput protocol, with values as text.
 //!
 //! Rows are checked and then lent as they came, since theirs is the layout of [`crate::event::Row`].
 
 use super::cursor::{Cursor, check_utf8, malformed};
+use super::publication;
+use crate::catalog::Slot;
+use crate::connect::postgres::{quote_identifier, quote_literal};
 use crate::error::Result;
 use crate::event::{Micros, Op, TableName};
 
 /// The year 2000, from which PostgreSQL counts time.
 pub const EPOCH: Micros = 946_684_800_000_000;
 
-#[derive(Debug, PartialEq)]
-pub enum Message<'a> {
+/// The names of the plugin's options, and their values as literals.
+pub fn options(slot: &Slot) -> [(&'static str, String); 3] {
+    let publications: Vec<String> = publication::names(slot).iter().map(|name| quote_identifier(name)).collect();
+    [("proto_version", "1"), ("messages", "true"), ("publication_names", &publications.join(","))]
+        .map(|(name, value)| (name, quote_literal(value)))
+}
+
+/// The body of one `CopyData` message of the stream.
+pub enum Frame<'a> {
+    Data {
+        lsn: u64,
+        message: &'a [u8],
+    },
     /// Every transaction that committed before `position` has been sent.
     Keepalive {
         position: u64,
         wants_reply: bool,
     },
+}
+
+impl Frame<'_> {
+    #[inline]
+    pub fn of(data: &[u8]) -> Result<Frame<'_>> {
+        let mut input = Cursor(data);
+        match (input.u8()?, input.u64()?) {
+            (b'w', lsn) => input.bytes(16).map(|_| Frame::Data { lsn, message: input.0 }),
+            (b'k', position) => Ok(Frame::Keepalive { position, wants_reply: input.bytes(9)?[8] != 0 }),
+            _ => Err(malformed()),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Message<'a> {
     Begin {
         commit_lsn: u64,
         timestamp: Micros,
@@ -77,18 +107,9 @@ pub struct Tuple<'a> {
     pub is_complete: bool,
 }
 
-/// Decodes the body of one `CopyData` message.
 #[inline]
-pub fn decode(data: &[u8]) -> Result<Message<'_>> {
-    let mut input = Cursor(data);
-    let (kind, lsn) = (input.u8()?, input.u64()?);
-    if kind == b'k' {
-        input.u64()?;
-        return Ok(Message::Keepalive { position: lsn, wants_reply: input.u8()? != 0 });
-    } else if kind != b'w' {
-        return Err(malformed());
-    }
-    input.bytes(16)?;
+pub fn decode(lsn: u64, message: &[u8]) -> Result<Message<'_>> {
+    let mut input = Cursor(message);
     Ok(match input.u8()? {
         b'I' => Message::Row(row_change(Op::Insert, lsn, input)?),
         b'U' => Message::Row(row_change(Op::Update, lsn, input)?),
@@ -179,14 +200,9 @@ mod tests {
         b"M\x01\0\0\0\0\0\0\0\x09prefix\0\0\0\0\x02hi",
     ];
 
-    fn framed(message: &[u8]) -> Vec<u8> {
-        [b"w", &[0; 24][..], message].concat()
-    }
-
     #[test]
     fn an_update_lends_both_of_its_rows() {
-        let data = framed(UPDATE);
-        let Ok(Message::Row(change)) = decode(&data) else { panic!("not a row") };
+        let Ok(Message::Row(change)) = decode(0, UPDATE) else { panic!("not a row") };
         let (old, new) = (change.old.unwrap(), change.new.unwrap());
         assert!(change.old_is_key && old.is_complete && !new.is_complete);
         assert!(Cells::of(old.encoded).eq([Cell::Text(b"1"), Cell::Null]));
@@ -195,17 +211,16 @@ mod tests {
 
     #[test]
     fn a_row_that_is_cut_short_is_an_error() {
-        let data = framed(UPDATE);
-        assert!((0..data.len()).all(|length| decode(&data[..length]).is_err()));
+        assert!((0..UPDATE.len()).all(|length| decode(0, &UPDATE[..length]).is_err()));
     }
 
     #[test]
     fn damaged_messages_give_an_error_or_sound_rows() {
         let mut random = StdRng::seed_from_u64(7);
         let (mut rows, mut errors) = (0, 0);
-        for sample in SAMPLES.map(framed).iter().cycle().take(100_000) {
-            assert!(decode(sample).is_ok());
-            let mut data = sample.clone();
+        for sample in SAMPLES.iter().cycle().take(100_000) {
+            assert!(decode(0, sample).is_ok());
+            let mut data = sample.to_vec();
             for _ in 0..random.random_range(1..4) {
                 let place = random.random_range(0..data.len());
                 match random.random_range(0..4) {
@@ -215,7 +230,7 @@ mod tests {
                     _ => data[place] = random.random(),
                 }
             }
-            match decode(&data) {
+            match decode(0, &data) {
                 Ok(Message::Row(change)) => {
                     for tuple in change.old.into_iter().chain(change.new) {
                         let values: Vec<_> = Cells::of(tuple.encoded).map(Cell::as_str).collect();

@@ -15,7 +15,7 @@ use crate::connect::postgres::{Endpoint, quote_literal};
 use crate::error::{Code, Error, Result};
 
 const STATE: &str = "
-    SELECT (SELECT system_identifier FROM pg_control_system()) || '/' || db.oid, pg_current_wal_lsn(),
+    SELECT (SELECT system_identifier FROM pg_control_system()) || '/' || db.oid, pg_current_wal_flush_lsn(),
            slot_name IS NOT NULL, (plugin = 'pgoutput' AND datoid = db.oid) IS TRUE, (wal_status = 'lost') IS TRUE,
            confirmed_flush_lsn, restart_lsn
     FROM pg_database db LEFT JOIN pg_replication_slots ON slot_name = $1 WHERE datname = current_database()";
@@ -28,6 +28,7 @@ const EVICTION: &str = "
 
 pub struct SlotState {
     pub system: String,
+    /// As far as WAL can be decoded.
     pub wal_end: u64,
     exists: bool,
     is_pgoutput_here: bool,
@@ -108,7 +109,7 @@ pub async fn remove(client: &Client, name: &str) -> Result<()> {
 }
 
 /// Fails, naming the gap, unless the slot has every change that the journal lacks.
-pub async fn check(client: &Client, cluster: &Cluster, source: &SourceDefinition) -> Result<()> {
+pub async fn check(client: &Client, cluster: &Cluster, source: &SourceDefinition) -> Result<SlotState> {
     let state = SlotState::read(client, &source.slot.name).await?;
     // In this order, whatever was confirmed is in the journal as this member has it.
     cluster.catch_up().await?;
@@ -121,7 +122,7 @@ pub async fn check(client: &Client, cluster: &Cluster, source: &SourceDefinition
     } else if state.confirmed > position {
         format!("replication slot \"{name}\" was replaced or moved on to {}", PgLsn::from(state.confirmed))
     } else {
-        return Ok(());
+        return Ok(state);
     };
     Err(gap(source, position, cause))
 }

@@ -1,0 +1,172 @@
+//! Reads a backlog in ranges of WAL, through `pg_logical_slot_peek_binary_changes`.
+//!
+//! The function spares the server the system call that the stream makes for each message, which is
+//! most of its work. But it stores a range's messages before it sends any, and starts each time at
+//! the slot's `restart_lsn`. So ranges are bounded in bytes and in time, and any doubt means streaming.
+
+use std::time::{Duration, Instant};
+
+use tokio::time::{sleep, timeout};
+use tokio_postgres::types::PgLsn;
+
+use super::connection::Connection;
+use super::cursor::Cursor;
+use super::decoder::Decoder;
+use super::slot::SlotState;
+use super::tracker::Tracker;
+use super::{marker, pgoutput};
+use crate::connect::postgres::quote_literal;
+use crate::error::{Code, Error, Result};
+use crate::source::Run;
+
+/// The lag from which a range is quicker than starting to stream, and than going on streaming.
+const WORTH_STARTING: u64 = 4 << 20;
+const WORTH_SWITCHING: u64 = 32 << 20;
+/// The first range is small, so that the listeners have work while the server decodes the next.
+const FIRST_RANGE: u64 = 16 << 20;
+const LARGEST_RANGE: u64 = 128 << 20;
+/// How much WAL the server may read again for each byte of a range.
+const MOST_REREAD: u64 = 4;
+/// A range with this much WAL for each byte of messages is of other tables, or of one large transaction.
+const SPARSE: u64 = 64;
+
+/// Bounds what the server stores, since compressed values may grow far beyond their WAL.
+const DECODING_LIMIT: &str = "10s";
+/// Bounds how long the server keeps that, and a snapshot.
+const RANGE_LIMIT: Duration = Duration::from_secs(60);
+/// How long only the stream is used after a range that failed or did not pay.
+const REST: Duration = Duration::from_secs(60);
+const WATCH_PERIOD: Duration = Duration::from_secs(1);
+
+pub struct Backlog<'a> {
+    run: &'a Run,
+    tracker: &'a Tracker<'a>,
+    rests_until: Instant,
+}
+
+impl<'a> Backlog<'a> {
+    pub fn new(run: &'a Run, tracker: &'a Tracker<'a>) -> Backlog<'a> {
+        Backlog { run, tracker, rests_until: Instant::now() }
+    }
+
+    pub fn position(&self) -> u64 {
+        self.run.cluster.state().source_progress(self.run.id).position
+    }
+
+    /// The end of the next range, if one is worth reading.
+    pub fn next_range(&self, slot: &SlotState) -> Option<u64> {
+        let (position, source) = (self.position(), self.run.definition().ok()?);
+        let bytes = range_bytes(position.saturating_sub(slot.restart?), slot.wal_end.saturating_sub(position))?;
+        let has_room = self.run.cluster.state().admit(&source.listeners, bytes).is_ok();
+        (has_room && Instant::now() >= self.rests_until).then_some(position + bytes)
+    }
+
+    /// Returns once the stream has fallen so far behind that ranges should take over.
+    pub async fn until_far_behind(&self) -> Result<()> {
+        loop {
+            let before = self.position();
+            sleep(WATCH_PERIOD).await;
+            if self.position().saturating_sub(before) >= WORTH_STARTING / 4 {
+                let slot = self.slot().await?;
+                if slot.wal_end >= self.position() + WORTH_SWITCHING && self.next_range(&slot).is_some() {
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    /// Reads a range into the journal, if one is worth it. What fails here is left to the stream.
+    pub async fn read_range(&mut self, mut connection: Connection) -> Result<()> {
+        let slot = self.slot().await?;
+        let Some(end) = self.next_range(&slot) else { return Ok(()) };
+        let mut decoder = Decoder::new(self.run, self.tracker)?;
+        if end == slot.wal_end {
+            // The WAL may be flushed to the middle of a record, and the function would wait for the rest.
+            marker::emit(&self.tracker.client, &decoder.source).await?;
+        }
+        let wal_bytes = end.saturating_sub(decoder.outbox.reached);
+        let outcome = timeout(RANGE_LIMIT, self.peek(&mut connection, &mut decoder, end)).await;
+        drop(connection);
+        decoder.outbox.in_flight.drain().await?;
+        match outcome.unwrap_or_else(|_| Err(Error::new(Code::CANCELED, "it took too long"))) {
+            Ok(message_bytes) if message_bytes * SPARSE >= wal_bytes => return Ok(()),
+            Ok(_) => {}
+            Err(error) => tracing::info!("source {}: streaming its backlog, as a range failed: {error}", self.run.name),
+        }
+        self.rests_until = Instant::now() + REST;
+        Ok(())
+    }
+
+    /// Returns the size of the messages.
+    async fn peek(&self, connection: &mut Connection, decoder: &mut Decoder<'_>, end: u64) -> Result<u64> {
+        let slot = &decoder.source.slot;
+        let options = pgoutput::options(slot).map(|(name, value)| format!("'{name}', {value}")).join(", ");
+        let arguments = format!("{}, '{}', NULL, {options}", quote_literal(&slot.name), PgLsn::from(end));
+        // The first row comes when all is decoded. Only that has a time limit at the server.
+        let open = format!(
+            "BEGIN; SET LOCAL statement_timeout = '{DECODING_LIMIT}'; DECLARE changes BINARY NO SCROLL CURSOR FOR \
+             SELECT lsn, data FROM pg_catalog.pg_logical_slot_peek_binary_changes({arguments}); \
+             FETCH changes; SET LOCAL statement_timeout = 0"
+        );
+        connection.send_query(&open).await?;
+        let first = connection.first_row().await?;
+        // The function began wherever the slot stood, and the slot was free for a moment before.
+        if self.slot().await?.confirmed != decoder.outbox.reached {
+            return Err(Error::new(Code::OBJECT_IN_USE, "somebody else has moved the slot"));
+        }
+        connection.send_query("FETCH ALL changes; COMMIT").await?;
+
+        let mut message_bytes = 0;
+        if let Some(row) = first {
+            decoder.take(message(&row)?).await?;
+        }
+        loop {
+            match connection.reader.buffered()? {
+                Some((b'D', row)) => {
+                    message_bytes += row.len() as u64;
+                    decoder.take(message(row)?).await?;
+                }
+                Some((b'Z', _)) => break,
+                Some(_) => {}
+                None => {
+                    connection.reader.fill().await?;
+                    decoder.refresh()?;
+                }
+            }
+        }
+        decoder.reach(end);
+        decoder.outbox.finish().await.map(|()| message_bytes)
+    }
+
+    async fn slot(&self) -> Result<SlotState> {
+        SlotState::read(&self.tracker.client, &self.run.definition()?.slot.name).await
+    }
+}
+
+/// A range is as long as the WAL that is read again before it, which keeps that work linear.
+fn range_bytes(reread: u64, lag: u64) -> Option<u64> {
+    let usual = reread.clamp(FIRST_RANGE, LARGEST_RANGE);
+    let bytes = if lag < usual + usual / 2 { lag } else { usual };
+    (bytes >= WORTH_STARTING && reread <= bytes * MOST_REREAD).then_some(bytes)
+}
+
+/// Decodes a row of an LSN and a message.
+#[inline]
+fn message(row: &[u8]) -> Result<pgoutput::Message<'_>> {
+    let mut row = Cursor(row);
+    let (_columns, _lsn_bytes, lsn, _message_bytes) = (row.u16()?, row.u32()?, row.u64()?, row.u32()?);
+    pgoutput::decode(lsn, row.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_grow_with_what_is_read_again_until_the_stream_is_cheaper() {
+        let megabytes = |reread: u64, lag: u64| range_bytes(reread << 20, lag << 20).map(|bytes| bytes >> 20);
+        assert_eq!([0, 32, 300, 512].map(|reread| megabytes(reread, 9999)), [16, 32, 128, 128].map(Some));
+        assert_eq!(megabytes(64, 90), Some(90));
+        assert_eq!([megabytes(0, 3), megabytes(513, 9999), megabytes(100, 20)], [None; 3]);
+    }
+}
