@@ -4,13 +4,26 @@ import subprocess
 from functools import partial
 
 from hosted import count_lines
-from outputs import drain
 from report import Plan, expect
 from scale import inserts
-from services import ROOT, Aftercommit, MariaDb, Postgres, Redis, timed
-from workloads import backlog, fill, items
+from services import ROOT, Aftercommit, MariaDb, Postgres, Redis, timed, wait_until
+from workloads import Backlog, backlog, fill, items
 
 RATE = "k/s"
+
+
+def from_queue(changes: Backlog, kind: str, parameters: str) -> float:
+    """The peers here read no WAL, so the time runs from when the listener's queue has every change."""
+    events = str(changes.workload.changes + 1)
+    with Aftercommit() as server, changes.slot() as slot:
+        server.listen("out", kind, parameters, "")
+        changes.capture(server, slot, "out")
+        wait_until(lambda: server.sql("SELECT queued FROM SYS.QUEUES") == events, pause=0.1)
+        server.sql("DROP SOURCE backlog")
+        start = "CALL SYS.START_ASYNC_EVENT_LISTENER('out'); CALL SYS.WAIT_FOR_SENDER_QUEUE_FLUSH('out', true, 0)"
+        seconds = timed(partial(server.sql, start))
+        expect("listener's count", server.sql("SELECT delivered FROM SYS.QUEUES"), events)
+    return changes.rate(seconds)
 
 
 def cache(plan: Plan) -> None:
@@ -27,9 +40,7 @@ def cache(plan: Plan) -> None:
 
         def ours() -> float:
             redis.cli("FLUSHALL")
-            with Aftercommit() as server:
-                server.listen("out", "CacheSynchronizer", f"url=redis://127.0.0.1:{redis.port}")
-                rate = drain(changes, server)
+            rate = from_queue(changes, "CacheSynchronizer", f"url=redis://127.0.0.1:{redis.port}")
             expect(
                 "keys", [value.partition(",")[0] for value in stored()], [f'{{"id":{n + 1}' for n in range(len(keys))]
             )
@@ -45,7 +56,7 @@ def cache(plan: Plan) -> None:
             redis.cli("FLUSHALL")
             return changes.rate(timed(partial(pipe, input=commands.encode())))
 
-        plan.race("Drain `insert` into Redis", RATE, ours, peer)
+        plan.race("Queued inserts into Redis", RATE, ours, peer)
 
 
 def mysql(plan: Plan) -> None:
@@ -54,9 +65,7 @@ def mysql(plan: Plan) -> None:
 
         def ours() -> float:
             target.sql("DROP TABLE IF EXISTS items, finished")
-            with Aftercommit() as server:
-                server.listen("out", "DBSynchronizer", f"url={target.url()}")
-                return drain(changes, server)
+            return from_queue(changes, "DBSynchronizer", f"url={target.url()}")
 
         ours()
         quoted = ", ".join(f"QUOTE({column})" for column in ("id", "n", "name", "price", "note", "flag", "at", "tag"))
@@ -72,7 +81,7 @@ def mysql(plan: Plan) -> None:
             target.sql("TRUNCATE items")
             return changes.rate(timed(partial(target.sql, script)))
 
-        plan.race("Drain `insert` into MariaDB", RATE, ours, peer)
+        plan.race("Queued inserts into MariaDB", RATE, ours, peer)
 
 
 def poll(database: Postgres | MariaDb, rows: int, series: str) -> float:

@@ -5,8 +5,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::conflation::conflate;
 use super::parking::Parking;
@@ -22,6 +23,10 @@ use crate::state::DeliveryStep;
 
 /// A batch closes once its rows take this much, whatever `BATCHSIZE` says.
 const BATCH_BYTES: usize = 16 << 20;
+/// The least time between flushes, if `BATCHTIMEINTERVAL` allows, so that under load one serves many batches.
+const FLUSH_GAP: Duration = Duration::from_millis(20);
+/// While events gather, the queue is looked at this often, and not at each commit.
+const GATHERING_PAUSE: Duration = Duration::from_millis(1);
 const IDLE_EVERY: Duration = Duration::from_secs(1);
 
 /// Why delivery cannot simply go on.
@@ -72,6 +77,7 @@ pub struct Pump<'a> {
     pub last_batch_was_careful: bool,
     in_transaction: bool,
     waiting_since: Option<Instant>,
+    next_flush: Instant,
 }
 
 impl<'a> Pump<'a> {
@@ -99,6 +105,7 @@ impl<'a> Pump<'a> {
             last_batch_was_careful: false,
             in_transaction: false,
             waiting_since: None,
+            next_flush: Instant::now(),
         }
     }
 
@@ -137,13 +144,21 @@ impl<'a> Pump<'a> {
             tokio::task::consume_budget().await;
             return self.send(&ledger).await;
         }
-        if !self.in_flight.is_empty() {
+        let flush_due = (!self.in_flight.is_empty()).then_some(self.next_flush);
+        let is_awaited = ledger.hurry_through > self.primary.done.borrow().through;
+        if flush_due.is_some_and(|due| is_awaited || due <= Instant::now()) {
             return self.flush().await;
         }
+        let next_step = due.into_iter().chain(flush_due).min();
+        let news = async {
+            OptionFuture::from(next_step.map(|_| sleep(GATHERING_PAUSE))).await;
+            changed.notified().await
+        };
+        let idle_at = Instant::now() + IDLE_EVERY;
         tokio::select! {
-            () = changed.notified() => {}
+            () = news => {}
             () = self.primary.stop.cancelled() => {}
-            () = sleep_until(due.unwrap_or_else(|| Instant::now() + IDLE_EVERY).min(Instant::now() + IDLE_EVERY)) => {
+            () = sleep_until(next_step.unwrap_or(idle_at).min(idle_at)) => if flush_due.is_none() {
                 self.outlet.listener.idle().await?;
             }
         }
@@ -163,6 +178,11 @@ impl<'a> Pump<'a> {
         self.outlet.traits.batch_size.unwrap_or(self.primary.role.listener.options.batch_size) as usize
     }
 
+    fn batch_interval(&self) -> Duration {
+        let own = self.primary.role.listener.options.batch_interval_ms;
+        Duration::from_millis(self.outlet.traits.batch_interval_ms.unwrap_or(own).into())
+    }
+
     fn has_full_batch(&self) -> bool {
         self.reader.count() >= self.batch_size() || self.reader.bytes() >= BATCH_BYTES
     }
@@ -179,12 +199,10 @@ impl<'a> Pump<'a> {
         if self.has_full_batch() || is_awaited || !self.may_flush() {
             return Some(instant);
         }
-        let interval =
-            self.outlet.traits.batch_interval_ms.unwrap_or(self.primary.role.listener.options.batch_interval_ms);
         // The wait counts from the commit. A source's clock may be ahead of ours, and must not stretch it.
         let age = Duration::from_micros(now().saturating_sub(first.header.timestamp).max(0) as u64);
         let committed = *self.waiting_since.get_or_insert(instant.checked_sub(age).unwrap_or(instant));
-        let interval = Duration::from_millis(interval.into());
+        let interval = self.batch_interval();
         Some(if age >= interval { instant } else { committed + interval })
     }
 
@@ -273,6 +291,7 @@ impl<'a> Pump<'a> {
         if !self.in_flight.is_empty() {
             self.outlet.listener.flush().await?;
             self.record(Progress::Delivered);
+            self.next_flush = Instant::now() + self.batch_interval().min(FLUSH_GAP);
         }
         Ok(())
     }

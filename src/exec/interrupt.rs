@@ -1,10 +1,14 @@
 //! What stops a running statement: its client, its timeout, or the server's shutdown.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Code, Error, Result};
@@ -41,17 +45,35 @@ pub(super) struct Interrupt {
 }
 
 impl Interrupt {
-    /// Drops `work` if it is interrupted. Work that need not wait touches no lock and no timer here.
-    pub async fn guard<T>(&self, timeout: Option<Duration>, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let woken = self.canceller.0.wake.notified();
+    /// Gives up on `work`, which is lent since it is large to move, if it is interrupted. Work that
+    /// need not wait touches no lock and no timer here.
+    pub async fn guard<T>(
+        &self,
+        timeout: Option<Duration>,
+        mut work: Pin<&mut impl Future<Output = Result<T>>>,
+    ) -> Result<T> {
         self.canceller.check()?;
-        let expiry = timeout.map(tokio::time::sleep);
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
+        if let Poll::Ready(result) = futures::poll!(&mut work) {
+            return result;
+        }
         tokio::select! {
             biased;
             result = work => result,
-            () = woken => Err(canceled("user request")),
-            () = self.shutdown.cancelled() => Err(shutting_down()),
-            Some(()) = futures::future::OptionFuture::from(expiry) => Err(canceled("statement timeout")),
+            error = Box::pin(self.interruption(deadline)) => Err(error),
+        }
+    }
+
+    async fn interruption(&self, deadline: Option<Instant>) -> Error {
+        let woken = self.canceller.0.wake.notified();
+        if let Err(error) = self.canceller.check() {
+            return error;
+        }
+        tokio::select! {
+            biased;
+            () = woken => canceled("user request"),
+            () = self.shutdown.cancelled() => shutting_down(),
+            Some(()) = OptionFuture::from(deadline.map(sleep_until)) => canceled("statement timeout"),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::time::{self, DAY, Zone};
-use super::value::Value;
+use super::value::{Value, is_canonical_uuid};
 use super::{json, number};
 use crate::error::{Code, Error, Result};
 use crate::sql::hosted::{Type, TypeName};
@@ -88,6 +88,8 @@ pub fn is_canonical(text: &[u8], ty: TypeName) -> bool {
     // Zero has no sign, so whatever might be zero is left to the long way.
     let unsigned = text.strip_prefix(b"-").filter(|digits| !digits.starts_with(b"0")).unwrap_or(text);
     match (ty.base, ty.size.map(|size| size as usize)) {
+        (Type::Bool, _) => matches!(text, b"t" | b"f"),
+        (Type::Uuid, _) => is_canonical_uuid(text),
         (Type::Int2, _) => is_whole(unsigned, 4),
         (Type::Int4, _) => is_whole(unsigned, 9),
         (Type::Int8, _) => is_whole(unsigned, 18),

@@ -221,12 +221,13 @@ fn parse_bytea(text: &str) -> Result<String> {
 }
 
 /// A hyphen may follow any group of four digits.
+pub fn is_canonical_uuid(text: &[u8]) -> bool {
+    let digits = text.iter().map(|byte| u8::from(byte.is_ascii_digit() | (b'a'..=b'f').contains(byte)));
+    text.len() == 36 && [8, 13, 18, 23].iter().all(|&at| text[at] == b'-') && digits.sum::<u8>() == 32
+}
+
 fn parse_uuid(text: &str) -> Option<Cow<'_, str>> {
-    let canonical = |(at, byte)| match at {
-        8 | 13 | 18 | 23 => byte == b'-',
-        _ => matches!(byte, b'0'..=b'9' | b'a'..=b'f'),
-    };
-    if text.len() == 36 && text.bytes().enumerate().all(canonical) {
+    if is_canonical_uuid(text.as_bytes()) {
         return Some(text.into());
     }
     let bare = text.strip_prefix('{').map_or(Some(text), |rest| rest.strip_suffix('}'))?;

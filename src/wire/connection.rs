@@ -1,6 +1,7 @@
 //! A logged-in client: the loop over its messages, simple queries, results and `COPY`.
 
 use std::borrow::Cow;
+use std::pin::pin;
 use std::sync::Arc;
 
 use pgwire::messages::startup::{BackendKeyData, SecretKey};
@@ -106,7 +107,7 @@ impl<'a> Connection<'a> {
     }
 
     async fn sync(&mut self) -> Result<()> {
-        self.socket.during(&self.canceller, self.session.sync()).await
+        self.socket.during(&self.canceller, pin!(self.session.sync())).await
     }
 
     fn ready(&mut self) {
@@ -145,7 +146,7 @@ impl<'a> Connection<'a> {
         let no_parameters = RowBuilder::default().finish();
         for (index, statement) in statements.into_iter().enumerate() {
             tokio::task::coop::consume_budget().await;
-            let prepared = self.socket.during(&self.canceller, self.session.prepare_plain(statement)).await?;
+            let prepared = self.socket.during(&self.canceller, pin!(self.session.prepare_plain(statement))).await?;
             let outcome = self.run(&prepared, &no_parameters).await?;
             if index == last {
                 // A client takes the last result to mean that the query is committed.
@@ -161,7 +162,7 @@ impl<'a> Connection<'a> {
 
     /// Runs a statement to its end, which for `COPY FROM` is the end of the client's data.
     pub async fn run(&mut self, prepared: &Prepared, parameters: &Row) -> Result<Outcome> {
-        let mut outcome = self.socket.during(&self.canceller, self.session.execute(prepared, parameters)).await?;
+        let mut outcome = self.socket.during(&self.canceller, pin!(self.session.execute(prepared, parameters))).await?;
         if let Outcome::CopyIn { columns } = outcome {
             outcome = Box::pin(self.copy_in(columns)).await?;
         }
@@ -224,8 +225,8 @@ impl<'a> Connection<'a> {
         loop {
             let Message { tag, body } = self.read().await?;
             match tag {
-                b'd' => self.socket.during(&self.canceller, self.session.copy_data(&body?)).await?,
-                b'c' => return self.socket.during(&self.canceller, self.session.copy_done()).await,
+                b'd' => self.socket.during(&self.canceller, pin!(self.session.copy_data(&body?))).await?,
+                b'c' => return self.socket.during(&self.canceller, pin!(self.session.copy_done())).await,
                 b'f' => {
                     let message = format!("COPY from stdin failed: {}", Fields(&body?).string()?);
                     return Err(Error::new(Code::CANCELED, message));

@@ -1,5 +1,6 @@
 //! Extended queries: prepared statements, and the portals that bind them to parameters.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -119,7 +120,9 @@ impl Connection<'_> {
             return Err(Error::new(Code::SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement"));
         }
         let prepared = match statements.pop() {
-            Some(statement) => Some(self.socket.during(&self.canceller, self.session.prepare(statement, &oids)).await?),
+            Some(statement) => {
+                Some(self.socket.during(&self.canceller, pin!(self.session.prepare(statement, &oids))).await?)
+            }
             None => None,
         };
         self.named.statements.insert(name.into(), Statement(prepared.map(Arc::new)));

@@ -4,6 +4,7 @@
 //! many, or when a statement has to wait while the client may be waiting for them.
 
 use std::convert::Infallible;
+use std::pin::Pin;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
@@ -154,8 +155,8 @@ impl Socket {
     }
 
     /// Runs a statement. If it has to wait, the client gets its earlier replies meanwhile, and the
-    /// statement is cancelled if the client leaves.
-    pub async fn during<T>(&mut self, canceller: &Canceller, work: impl Future<Output = T>) -> T {
+    /// statement is cancelled if the client leaves. `work` is lent, since it is large to move.
+    pub async fn during<T>(&mut self, canceller: &Canceller, work: Pin<&mut impl Future<Output = T>>) -> T {
         tokio::select! {
             biased;
             result = work => result,

@@ -167,6 +167,7 @@ impl Segments {
         }
         tail.length = tail.length.max(start + buffer.len() as u64);
         let written = tail.file.write_all_at(buffer, start).and_then(|()| tail.file.sync_data());
+        storage::release_pages(&tail.file, buffer.len());
         buffer.clear();
         buffer.shrink_to(KEPT_BUFFER_BYTES);
         written.map_err(|cause| Error::io(&segment.path, cause))

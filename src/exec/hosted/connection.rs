@@ -165,7 +165,7 @@ impl Connection {
             if self.transaction.has_begun() {
                 self.transaction.term()?;
             }
-            self.engine.catch_up().await?;
+            Box::pin(self.engine.catch_up()).await?;
         }
         let plan = self.locked_plan(prepared).await?;
         let environment = plan.environment(Some(parameters), &self.settings, self.zone.1.as_ref(), began)?;

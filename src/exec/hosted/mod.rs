@@ -13,6 +13,7 @@ mod locks;
 mod plan;
 mod query;
 mod relation;
+mod to_the_end;
 mod transaction;
 mod write;
 

@@ -15,6 +15,7 @@ use parking_lot::{Mutex, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 
 use super::locks::{Grant, Lock, Locks, Owner};
+use super::to_the_end::to_the_end;
 use super::{Engine, leader_changed, out_of_memory};
 use crate::catalog::{Id, TableDefinition};
 use crate::error::{Code, Error, Result};
@@ -407,9 +408,9 @@ impl Transaction {
         }
     }
 
-    /// Journals something in a task of its own, which keeps the locks until its fate is known.
+    /// Journals something, and keeps the locks until its fate is known, even if the future is dropped.
     pub async fn conclude(self, journal: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
-        let task = tokio::spawn(async move {
+        to_the_end(async move {
             let outcome = journal.await;
             if outcome.as_ref().is_err_and(|error| error.code == Code::OUTCOME_UNKNOWN) {
                 tokio::spawn(async move {
@@ -418,8 +419,8 @@ impl Transaction {
                 });
             }
             outcome
-        });
-        task.await.unwrap_or_else(|_| Err(Error::new(Code::OUTCOME_UNKNOWN, "the server stopped during the commit")))
+        })
+        .await
     }
 
     pub async fn commit(mut self) -> Result<()> {

@@ -104,7 +104,7 @@ impl Session {
     async fn set_schema(&mut self, schema: &str) -> Result<()> {
         let exists = || ["public", "sys"].contains(&schema) || self.catalog.borrow().namespaces.contains_key(schema);
         if !exists() {
-            self.interrupt.guard(None, self.cluster.catch_up()).await?;
+            self.interrupt.guard(None, std::pin::pin!(self.cluster.catch_up())).await?;
         }
         if !exists() {
             return Err(Error::new(Code::UNDEFINED_SCHEMA, format!("schema \"{schema}\" does not exist"))

@@ -5,6 +5,7 @@
 
 mod control;
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use tokio::sync::watch;
@@ -154,9 +155,9 @@ impl Session {
             Kind::Hosted(statement) => {
                 let defines = matches!(*statement, sql::hosted::Statement::Define(_));
                 let timeout = self.settings().statement_timeout();
-                let prepared =
-                    self.interrupt.guard(timeout, self.transaction.hosted.prepare(*statement, parameter_oids));
-                prepared.await.map(|it| (it.description.clone(), Plan::Hosted { prepared: it.into(), defines }))
+                let work = pin!(self.transaction.hosted.prepare(*statement, parameter_oids));
+                let prepared = self.interrupt.guard(timeout, work).await;
+                prepared.map(|it| (it.description.clone(), Plan::Hosted { prepared: it.into(), defines }))
             }
         };
         let (description, plan) = planned.map_err(|error| sql::shift(error, offset))?;
@@ -177,7 +178,7 @@ impl Session {
                     Box::pin(self.make_way_for_ddl()).await?;
                 }
                 let timeout = self.settings().statement_timeout();
-                self.interrupt.guard(timeout, self.transaction.hosted.execute(prepared, parameters)).await
+                self.interrupt.guard(timeout, pin!(self.transaction.hosted.execute(prepared, parameters))).await
             }
         };
         outcome.map_err(|error| sql::shift(error, statement.offset))
@@ -193,7 +194,7 @@ impl Session {
             self.make_way_for_ddl().await?;
         }
         let timeout = self.settings().statement_timeout();
-        let work = self.admin.run(statement, oids, parameters, &self.transaction.hosted.settings);
+        let work = pin!(self.admin.run(statement, oids, parameters, &self.transaction.hosted.settings));
         self.interrupt.guard(timeout, work).await
     }
 
@@ -219,12 +220,12 @@ impl Session {
     /// Takes the data that [`Outcome::CopyIn`] asked for, cut anywhere.
     pub async fn copy_data(&mut self, data: &[u8]) -> Result<()> {
         let timeout = self.settings().statement_timeout();
-        self.interrupt.guard(timeout, self.transaction.hosted.copy_data(data)).await
+        self.interrupt.guard(timeout, pin!(self.transaction.hosted.copy_data(data))).await
     }
 
     pub async fn copy_done(&mut self) -> Result<Outcome> {
         let timeout = self.settings().statement_timeout();
-        self.interrupt.guard(timeout, self.transaction.hosted.copy_done()).await
+        self.interrupt.guard(timeout, pin!(self.transaction.hosted.copy_done())).await
     }
 
     /// Commits the implicit transaction, if no block is open.

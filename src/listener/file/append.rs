@@ -48,7 +48,11 @@ impl Append {
             create_directory(self.directory())?;
         }
         let file = File::options().append(true).create(true).open(&self.path);
-        if let Err(cause) = file.and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_data())) {
+        let write = |mut file: File| {
+            file.write_all(bytes)?;
+            file.sync_data().map(|()| storage::release_pages(&file, bytes.len()))
+        };
+        if let Err(cause) = file.and_then(write) {
             // After a failed sync the bytes may read back well, and yet never reach the disk.
             let written = self.tail()?;
             if !written.is_empty() && bytes.starts_with(&written) {

@@ -23,7 +23,7 @@ use crate::source::Run;
 const WORTH_STARTING: u64 = 4 << 20;
 const WORTH_SWITCHING: u64 = 32 << 20;
 /// The first range is small, so that the listeners have work while the server decodes the next.
-const FIRST_RANGE: u64 = 16 << 20;
+const FIRST_RANGE: u64 = 8 << 20;
 const LARGEST_RANGE: u64 = 128 << 20;
 /// How much WAL the server may read again for each byte of a range.
 const MOST_REREAD: u64 = 4;
@@ -75,10 +75,10 @@ impl<'a> Backlog<'a> {
         }
     }
 
-    /// Reads a range into the journal, if one is worth it. What fails here is left to the stream.
-    pub async fn read_range(&mut self, mut connection: Connection) -> Result<()> {
+    /// Reads a range into the journal if one is worth it, and says whether. What fails is left to the stream.
+    pub async fn read_range(&mut self, mut connection: Connection) -> Result<bool> {
         let slot = self.slot().await?;
-        let Some(end) = self.next_range(&slot) else { return Ok(()) };
+        let Some(end) = self.next_range(&slot) else { return Ok(false) };
         let mut decoder = Decoder::new(self.run, self.tracker)?;
         if end == slot.wal_end {
             // The WAL may be flushed to the middle of a record, and the function would wait for the rest.
@@ -89,12 +89,12 @@ impl<'a> Backlog<'a> {
         drop(connection);
         decoder.outbox.in_flight.drain().await?;
         match outcome.unwrap_or_else(|_| Err(Error::new(Code::CANCELED, "it took too long"))) {
-            Ok(message_bytes) if message_bytes * SPARSE >= wal_bytes => return Ok(()),
+            Ok(message_bytes) if message_bytes * SPARSE >= wal_bytes => return Ok(true),
             Ok(_) => {}
             Err(error) => tracing::info!("source {}: streaming its backlog, as a range failed: {error}", self.run.name),
         }
         self.rests_until = Instant::now() + REST;
-        Ok(())
+        Ok(false)
     }
 
     /// Returns the size of the messages.
@@ -165,7 +165,7 @@ mod tests {
     #[test]
     fn ranges_grow_with_what_is_read_again_until_the_stream_is_cheaper() {
         let megabytes = |reread: u64, lag: u64| range_bytes(reread << 20, lag << 20).map(|bytes| bytes >> 20);
-        assert_eq!([0, 32, 300, 512].map(|reread| megabytes(reread, 9999)), [16, 32, 128, 128].map(Some));
+        assert_eq!([0, 32, 300, 512].map(|reread| megabytes(reread, 9999)), [8, 32, 128, 128].map(Some));
         assert_eq!(megabytes(64, 90), Some(90));
         assert_eq!([megabytes(0, 3), megabytes(513, 9999), megabytes(100, 20)], [None; 3]);
     }

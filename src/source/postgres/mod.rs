@@ -125,6 +125,7 @@ async fn keep_reading(
     mut connection: Connection,
 ) -> Result<Infallible> {
     let (source, mut backlog) = (run.definition()?, Backlog::new(run, tracker));
+    let mut has_read_range = false;
     loop {
         slot::evict_earlier_run(&tracker.client, &source.slot.name).await?;
         let decoder = Decoder::new(run, tracker)?;
@@ -136,10 +137,11 @@ async fn keep_reading(
         // Only now is the slot ours, and PostgreSQL would pass over a gap without a word.
         let slot = slot::check(&tracker.client, &run.cluster, &source).await?;
         run.working();
-        if backlog.next_range(&slot).is_none() {
+        // A range is confirmed first, so that the next pass may start further on in the WAL.
+        if !has_read_range && backlog.next_range(&slot).is_none() {
             stream.follow(decoder, backlog.until_far_behind()).await?;
         }
-        backlog.read_range(stream.end(backlog.position()).await?).await?;
+        has_read_range = backlog.read_range(stream.end(backlog.position()).await?).await?;
         connection = Connection::open(endpoint).await?;
     }
 }

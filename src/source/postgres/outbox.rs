@@ -16,7 +16,7 @@ const MAX_BYTES_IN_FLIGHT: usize = 4 << 20;
 /// A transaction is cut into parts of this size.
 const PART_BYTES: usize = 2 * BlockBuilder::FULL;
 /// How long changes may gather under load, so that one journal entry carries many transactions.
-const LINGER: Duration = Duration::from_millis(10);
+const LINGER: Duration = Duration::from_millis(4);
 /// How often the position is journaled while only WAL that is not ours goes by.
 const IDLE_PERIOD: Duration = Duration::from_secs(2);
 

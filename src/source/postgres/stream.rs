@@ -21,7 +21,7 @@ use crate::source::Run;
 
 /// The walsender sends each message by itself, and pays for a wake-up whenever we are waiting for
 /// it. So a read of at least `LARGE_READ` bytes, which shows load, is followed by a `PAUSE`.
-const LARGE_READ: usize = 2 << 10;
+const LARGE_READ: usize = 8 << 10;
 const PAUSE: Duration = Duration::from_millis(1);
 
 const TICK: Duration = Duration::from_secs(1);
