@@ -162,7 +162,11 @@ async fn partitions_are_delivered_as_their_table_and_new_ones_need_no_copy() {
         let events = rig.events().await;
         assert!(events.iter().all(|event| event["object_name"] == "public.fare"));
         assert_eq!(events[4]["before_image"], json!({"id": 2, "yr": 2030}), "unknown values are not NULL");
-        assert_eq!(events[6]["before_image"], json!({"id": 1, "yr": 2031, "amt": 5, "tax": 20}));
+        let known = match rig.app.value("SHOW server_version_num").await.starts_with("14") {
+            true => json!({"id": 1, "yr": 2031, "amt": 5}),
+            false => json!({"id": 1, "yr": 2031, "amt": 5, "tax": 20}),
+        };
+        assert_eq!(events[6]["before_image"], known);
     }
 }
 

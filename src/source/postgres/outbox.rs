@@ -15,8 +15,8 @@ use crate::state::{Part, SourceStep};
 const MAX_BYTES_IN_FLIGHT: usize = 4 << 20;
 /// A transaction is cut into parts of this size.
 const PART_BYTES: usize = 2 * BlockBuilder::FULL;
-/// How long changes may gather under load, so that one journal entry carries many transactions.
-const LINGER: Duration = Duration::from_millis(4);
+/// The least time between proposals, so that under load one sync, here and at the targets, serves many transactions.
+const LINGER: Duration = Duration::from_millis(2);
 /// How often the position is journaled while only WAL that is not ours goes by.
 const IDLE_PERIOD: Duration = Duration::from_secs(2);
 
@@ -75,12 +75,9 @@ impl<'a> Outbox<'a> {
     }
 
     /// Whether what is gathered should go at the next chance.
-    pub fn is_due(&self, under_load: bool) -> bool {
-        let waited = self.proposed_at.elapsed();
-        let is_ripe = match self.block.count() > 0 || self.is_awaited {
-            true => !under_load || waited >= LINGER,
-            false => waited >= IDLE_PERIOD,
-        };
+    pub fn is_due(&self) -> bool {
+        let wait = if self.block.count() > 0 { LINGER } else { IDLE_PERIOD };
+        let is_ripe = self.is_awaited || self.proposed_at.elapsed() >= wait;
         is_ripe && self.reached > self.proposed && self.in_flight.0.is_empty()
     }
 

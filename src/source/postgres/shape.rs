@@ -10,8 +10,8 @@ use tokio_postgres::Client;
 
 use super::columns::read_types;
 use super::cursor::malformed;
-use super::options;
 use super::pgoutput::{Field, Layout, RowChange, Tuple};
+use super::{options, server_version};
 use crate::catalog::{Attribute, Catalog, Recopy, Relation, SourceDefinition, SourceTable};
 use crate::error::Result;
 use crate::event::{BlockBuilder, Cell, Cells, Change, Column, Header, Op, RowBuilder, Schema, SchemaId, TableName};
@@ -20,6 +20,8 @@ use crate::event::{BlockBuilder, Cell, Cells, Change, Column, Header, Op, RowBui
 enum Role {
     Key,
     Value,
+    /// PostgreSQL 14 sends NULL for it in a partition's old row, if the row is older than the column.
+    Latecomer,
     Withheld,
 }
 
@@ -92,7 +94,8 @@ impl Shape {
                 roles.push(Role::Withheld);
                 continue;
             }
-            roles.push(Role::Value);
+            let is_late = relation.partitioned && attribute.is_some_and(|it| it.column.value_in_old_rows.is_some());
+            roles.push(if is_late && server_version(client).await? < 15 { Role::Latecomer } else { Role::Value });
             numbers.push((attribute.map(|attribute| attribute.number), field.in_identity));
             let mut column = column(field, *attribute, client).await?;
             // No survey sees the last steps of a table that was dropped, such as a shared name that is given up.
@@ -147,11 +150,14 @@ impl Shape {
         }
         let before = change.old.map(|old| {
             let is_whole = self.is_whole(old, change.old_is_key, scratch.has_narrow_partition);
-            if is_whole && !self.withholds {
+            if is_whole && !self.withholds && !(self.partitioned && self.roles.contains(&Role::Latecomer)) {
                 return old.encoded;
             }
-            let known =
-                self.sent(old).map(|(role, cell)| if is_whole || role == Role::Key { cell } else { Cell::Absent });
+            let known = self.sent(old).map(|(role, cell)| match (role, cell) {
+                (Role::Latecomer, Cell::Null) => Cell::Absent,
+                _ if is_whole || role == Role::Key => cell,
+                _ => Cell::Absent,
+            });
             rebuild(&mut scratch.old, known)
         });
         let after = change.new.map(|new| {
@@ -177,7 +183,7 @@ impl Shape {
         }
         self.schema.key.is_empty()
             || (self.schema.full_identity && !has_narrow_partition)
-            || self.sent(old).any(|(role, cell)| role == Role::Value && cell != Cell::Null)
+            || self.sent(old).any(|(role, cell)| role != Role::Key && cell != Cell::Null)
     }
 
     fn sent<'a>(&self, tuple: Tuple<'a>) -> impl Iterator<Item = (Role, Cell<'a>)> {

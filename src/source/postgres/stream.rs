@@ -75,7 +75,7 @@ async fn read(
     reply: &Notify,
     leave: &CancellationToken,
 ) -> Result<()> {
-    let (mut under_load, mut silence) = (false, Duration::ZERO);
+    let mut silence = Duration::ZERO;
     loop {
         decoder.refresh()?;
         let must_leave = leave.is_cancelled();
@@ -99,24 +99,25 @@ async fn read(
                 return decoder.outbox.finish().await;
             }
         }
-        if decoder.outbox.is_due(under_load) {
+        if decoder.outbox.is_due() {
             decoder.send_soon().await?;
         }
-        let patience = if under_load { PAUSE } else { TICK };
+        let has_changes_to_send = decoder.outbox.block.count() > 0 && decoder.is_between_transactions();
+        let patience = if has_changes_to_send { PAUSE } else { TICK };
         tokio::select! {
             biased;
             outcome = decoder.outbox.in_flight.oldest() => outcome?,
             read = reader.fill() => {
                 let read = read?;
-                (under_load, silence) = (read.bytes >= LARGE_READ, Duration::ZERO);
+                silence = Duration::ZERO;
                 match read.is_full {
                     true => tokio::task::yield_now().await,
-                    false if under_load => sleep(PAUSE).await,
+                    false if read.bytes >= LARGE_READ => sleep(PAUSE).await,
                     false => {}
                 }
             }
             () = sleep(patience) => {
-                (under_load, silence) = (false, silence + patience);
+                silence += patience;
                 if silence_limit.is_some_and(|limit| silence > limit) {
                     return Err(lost(format!("the server has been silent for {} s", silence.as_secs())));
                 }
