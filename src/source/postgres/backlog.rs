@@ -6,7 +6,8 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::time::{sleep, timeout};
+use futures::FutureExt;
+use tokio::time::sleep;
 use tokio_postgres::types::PgLsn;
 
 use super::connection::Connection;
@@ -82,13 +83,20 @@ impl<'a> Backlog<'a> {
         let mut decoder = Decoder::new(self.run, self.tracker)?;
         if end == slot.wal_end {
             // The WAL may be flushed to the middle of a record, and the function would wait for the rest.
+            let _no_survey_meanwhile = self.tracker.latest.lock().await;
             marker::emit(&self.tracker.client, &decoder.source).await?;
         }
         let wal_bytes = end.saturating_sub(decoder.outbox.reached);
-        let outcome = timeout(RANGE_LIMIT, self.peek(&mut connection, &mut decoder, end)).await;
+        let outcome = tokio::select! {
+            outcome = self.peek(&mut connection, &mut decoder, end) => outcome,
+            // The decoder may be taking a survey, which must not be cut short.
+            _no_survey_meanwhile = sleep(RANGE_LIMIT).then(|()| self.tracker.latest.lock()) => {
+                Err(Error::new(Code::CANCELED, "it took too long"))
+            }
+        };
         drop(connection);
         decoder.outbox.in_flight.drain().await?;
-        match outcome.unwrap_or_else(|_| Err(Error::new(Code::CANCELED, "it took too long"))) {
+        match outcome {
             Ok(message_bytes) if message_bytes * SPARSE >= wal_bytes => return Ok(true),
             Ok(_) => {}
             Err(error) => tracing::info!("source {}: streaming its backlog, as a range failed: {error}", self.run.name),

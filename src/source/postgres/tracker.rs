@@ -34,6 +34,7 @@ const VISIBILITY_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Tracker<'a> {
     run: &'a Run,
+    /// Write through it only while holding `latest`: a survey's transaction is on it, and is rolled back.
     pub client: Client,
     /// Held through a survey and all that follows from it.
     pub latest: Mutex<Latest>,
