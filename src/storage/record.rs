@@ -1,7 +1,7 @@
 //! File headers and records, and files that are written once and read from start to end.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
@@ -134,10 +134,6 @@ impl RecordReader {
         let mut file = BufReader::new(File::open(path).map_err(|cause| Error::io(path, cause))?);
         format.check(path, &mut file)?;
         Ok(RecordReader { path: path.to_owned(), file })
-    }
-
-    pub fn is_at_end(&mut self) -> Result<bool> {
-        Ok(self.file.fill_buf().map_err(|cause| Error::io(&self.path, cause))?.is_empty())
     }
 
     pub fn read_bytes(&mut self) -> Result<Vec<u8>> {
