@@ -1,6 +1,6 @@
 //! Row changes go in, wait in a durable queue per listener, and come out in batches.
 //!
-//! The modules are layers. Each uses only those that stand below it in this list:
+//! The modules are layers. Each uses only those that come after it in this list:
 //!
 //! - [`server`]: start-up, wiring, shutdown and HTTP monitoring
 //! - [`wire`]: the PostgreSQL protocol
@@ -9,7 +9,7 @@
 //! - [`listener`], [`mod@format`]: the targets and their encodings
 //! - [`cluster`]: the Raft journal, its members and the placement of primaries
 //! - [`state`]: commands, applying them, and checkpoints
-//! - [`catalog`], [`table`], [`queue`]: definitions, hosted rows and waiting events
+//! - [`table`], [`queue`], [`catalog`]: hosted rows, waiting events and definitions
 //! - [`sql`], [`storage`], [`connect`]: statements, files and outbound connections
 //! - [`event`], [`error`]: what every layer speaks of
 
