@@ -25,7 +25,7 @@ async fn ranges_bring_each_change_once_across_open_transactions_schema_changes_a
     write_batches(&rig, 20..90).await;
     long.run("COMMIT").await;
 
-    let ranges = |rig: &Rig| rig.postgres.log().matches("FETCH ALL changes").count();
+    let ranges = |rig: &Rig| rig.postgres.log().matches("peek_binary_changes").count();
     rig.relaunch().await;
     eventually("a second range", async || ranges(&rig) >= 2).await;
     rig.write_unseen("UPDATE tray SET n = 8 WHERE id = -1").await;

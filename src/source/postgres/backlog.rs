@@ -32,12 +32,16 @@ const MOST_REREAD: u64 = 4;
 const SPARSE: u64 = 64;
 
 /// Bounds what the server stores, since compressed values may grow far beyond their WAL.
-const DECODING_LIMIT: &str = "10s";
-/// Bounds how long the server keeps that, and a snapshot.
-const RANGE_LIMIT: Duration = Duration::from_secs(60);
+const SERVER_LIMIT: &str = "15s";
+/// Bounds how long it keeps that, and a snapshot, while we do not read: its own limit does not end a send.
+const RANGE_LIMIT: Duration = Duration::from_secs(30);
 /// How long only the stream is used after a range that failed or did not pay.
 const REST: Duration = Duration::from_secs(60);
 const WATCH_PERIOD: Duration = Duration::from_secs(1);
+
+/// Binary `COPY` sends its header with the first row, and a trailer in place of a count of columns.
+const COPY_HEADER_BYTES: usize = 19;
+const COPY_TRAILER: u16 = u16::MAX;
 
 pub struct Backlog<'a> {
     run: &'a Run,
@@ -110,29 +114,25 @@ impl<'a> Backlog<'a> {
         let slot = &decoder.source.slot;
         let options = pgoutput::options(slot).map(|(name, value)| format!("'{name}', {value}")).join(", ");
         let arguments = format!("{}, '{}', NULL, {options}", quote_literal(&slot.name), PgLsn::from(end));
-        // The first row comes when all is decoded. Only that has a time limit at the server.
-        let open = format!(
-            "BEGIN; SET LOCAL statement_timeout = '{DECODING_LIMIT}'; DECLARE changes BINARY NO SCROLL CURSOR FOR \
-             SELECT lsn, data FROM pg_catalog.pg_logical_slot_peek_binary_changes({arguments}); \
-             FETCH changes; SET LOCAL statement_timeout = 0"
+        let copy = format!(
+            "SET statement_timeout = '{SERVER_LIMIT}'; COPY (SELECT lsn, data \
+             FROM pg_catalog.pg_logical_slot_peek_binary_changes({arguments})) TO STDOUT (FORMAT binary)"
         );
-        connection.send_query(&open).await?;
-        let first = connection.first_row().await?;
-        // The function began wherever the slot stood, and the slot was free for a moment before.
-        if self.slot().await?.confirmed != decoder.outbox.reached {
-            return Err(Error::new(Code::OBJECT_IN_USE, "somebody else has moved the slot"));
-        }
-        connection.send_query("FETCH ALL changes; COMMIT").await?;
-
+        connection.start_copy(&copy).await?;
         let mut message_bytes = 0;
-        if let Some(row) = first {
-            decoder.take(message(&row)?).await?;
-        }
         loop {
             match connection.reader.buffered()? {
-                Some((b'D', row)) => {
-                    message_bytes += row.len() as u64;
-                    decoder.take(message(row)?).await?;
+                Some((b'd', data)) => {
+                    let mut row = Cursor(data);
+                    if message_bytes == 0 {
+                        self.check_beginning(decoder.outbox.reached).await?;
+                        row.bytes(COPY_HEADER_BYTES)?;
+                    }
+                    message_bytes += data.len() as u64;
+                    if row.u16()? != COPY_TRAILER {
+                        let (_lsn_bytes, lsn, _message_bytes) = (row.u32()?, row.u64()?, row.u32()?);
+                        decoder.take(pgoutput::decode(lsn, row.0)?).await?;
+                    }
                 }
                 Some((b'Z', _)) => break,
                 Some(_) => {}
@@ -146,6 +146,14 @@ impl<'a> Backlog<'a> {
         decoder.outbox.finish().await.map(|()| message_bytes)
     }
 
+    /// The function began wherever the slot stood, and the slot was free for a moment before.
+    async fn check_beginning(&self, position: u64) -> Result<()> {
+        match self.slot().await?.confirmed == position {
+            true => Ok(()),
+            false => Err(Error::new(Code::OBJECT_IN_USE, "somebody else has moved the slot")),
+        }
+    }
+
     async fn slot(&self) -> Result<SlotState> {
         SlotState::read(&self.tracker.client, &self.run.definition()?.slot.name).await
     }
@@ -156,14 +164,6 @@ fn range_bytes(reread: u64, lag: u64) -> Option<u64> {
     let usual = reread.clamp(FIRST_RANGE, LARGEST_RANGE);
     let bytes = if lag < usual + usual / 2 { lag } else { usual };
     (bytes >= WORTH_STARTING && reread <= bytes * MOST_REREAD).then_some(bytes)
-}
-
-/// Decodes a row of an LSN and a message.
-#[inline]
-fn message(row: &[u8]) -> Result<pgoutput::Message<'_>> {
-    let mut row = Cursor(row);
-    let (_columns, _lsn_bytes, lsn, _message_bytes) = (row.u16()?, row.u32()?, row.u64()?, row.u32()?);
-    pgoutput::decode(lsn, row.0)
 }
 
 #[cfg(test)]

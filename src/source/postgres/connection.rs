@@ -59,7 +59,7 @@ impl Connection {
             return Err(refusal("the server does not offer channel binding"));
         }
         match method {
-            0 => return self.ready().await,
+            0 => return self.ready().await.map(drop),
             3 => {
                 let password = password()?;
                 self.writer.send(|out| frontend::password_message(password, out)).await?
@@ -82,7 +82,7 @@ impl Connection {
             }
             _ => return Err(refusal("the server asks for a way of logging in that is not supported")),
         }
-        self.ready().await
+        self.ready().await.map(drop)
     }
 
     async fn authentication(&mut self) -> Result<(u32, Vec<u8>)> {
@@ -96,40 +96,31 @@ impl Connection {
 
     /// Runs SQL or one replication command, and returns the first row. NULL reads as empty.
     pub async fn query(&mut self, command: &str) -> Result<Vec<String>> {
-        self.send_query(command).await?;
-        let Some(row) = self.first_row().await? else { return Ok(Vec::new()) };
-        let mut row = Cursor(&row);
-        let columns = (0..row.u16()?).map(|_| {
-            let length = (row.u32()? as i32).max(0);
-            Ok(String::from_utf8_lossy(row.bytes(length as usize)?).into_owned())
-        });
-        columns.collect()
+        self.writer.send(|out| frontend::query(command, out)).await?;
+        self.ready().await
     }
 
-    pub async fn send_query(&mut self, command: &str) -> Result<()> {
-        self.writer.send(|out| frontend::query(command, out)).await
-    }
-
-    /// Reads to the end of the current command, and returns the body of its first row.
-    pub async fn first_row(&mut self) -> Result<Option<Vec<u8>>> {
-        let mut first = None;
+    /// Reads to the end of the current command, and returns its first row.
+    async fn ready(&mut self) -> Result<Vec<String>> {
+        let mut first = Vec::new();
         loop {
             match self.reader.receive().await? {
                 (b'Z', _) => return Ok(first),
-                (b'D', body) if first.is_none() => first = Some(body.to_vec()),
+                (b'D', body) if first.is_empty() => {
+                    let mut body = Cursor(body);
+                    for _ in 0..body.u16()? {
+                        let length = (body.u32()? as i32).max(0);
+                        first.push(String::from_utf8_lossy(body.bytes(length as usize)?).into_owned());
+                    }
+                }
                 _ => {}
             }
         }
     }
 
-    /// Reads to the end of the current command.
-    pub async fn ready(&mut self) -> Result<()> {
-        self.first_row().await.map(drop)
-    }
-
     /// Runs `COPY ... TO STDOUT` or `START_REPLICATION`, up to where its data begins.
     pub async fn start_copy(&mut self, command: &str) -> Result<()> {
-        self.send_query(command).await?;
+        self.writer.send(|out| frontend::query(command, out)).await?;
         while !matches!(self.reader.receive().await?, (b'H' | b'W', _)) {}
         Ok(())
     }
@@ -141,7 +132,7 @@ impl Connection {
             Ok(())
         };
         self.writer.send(done).await?;
-        self.ready().await
+        self.ready().await.map(drop)
     }
 }
 
