@@ -11,7 +11,7 @@ from workloads import fill, items
 
 TABLE = "CREATE TABLE counters (id int PRIMARY KEY, n int, note text)"
 KEYS = 100_000
-LOADS = {"1 client": (1, 1), "32 clients": (32, 1), "pipelines of 50": (4, 50), "32 pipelines": (32, 50)}
+LOADS = {"1 client": (1, 1), "32 clients": (32, 1), "4 pipelines of 50": (4, 50), "32 pipelines of 50": (32, 50)}
 
 
 def upsert_script(directory: Path, pipeline: int) -> Path:
