@@ -22,6 +22,7 @@ topic.prefix=bench
 publication.name=changes
 publication.autocreate.mode=disabled
 snapshot.mode=no_data
+message.prefix.exclude.list=aftercommit
 key.converter.schemas.enable=false
 value.converter.schemas.enable=false
 max.batch.size=16384
