@@ -29,6 +29,13 @@ async fn three() -> ([TempDir; 3], [Arc<Cluster>; 3]) {
     (directories, [a, b, c])
 }
 
+/// A member that outlived its directory would end the process at its next write.
+async fn stop(members: &[Arc<Cluster>]) {
+    for member in members {
+        member.shutdown().await.unwrap();
+    }
+}
+
 fn numbered(number: i64) -> Command {
     let (subject, kind, message) = Default::default();
     Command::Alert(Alert { time: number, subject, kind, message, resolved: false })
@@ -53,6 +60,7 @@ async fn commands_keep_their_order_and_are_applied_once_while_leaders_change() {
         member.catch_up().await.unwrap();
         assert!(member.state().alerts().iter().map(|alert| alert.time).eq(0..90));
     }
+    stop(&members).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -64,6 +72,7 @@ async fn edits_from_every_member_at_once_all_count() {
     assert!(join_all(edits).await.iter().all(|earlier| *earlier == Ok(None)));
     members[1].catch_up().await.unwrap();
     assert_eq!(members[1].state().catalog().namespaces.len(), 30);
+    stop(&members).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -82,4 +91,5 @@ async fn a_stream_carries_messages_both_ways_and_breaks_when_the_term_ends() {
     assert_eq!(receiver.receive().await, Ok(3 << 20));
     leader.resign().await;
     assert_eq!(timeout(DEADLINE, receiver.receive()).await.unwrap().unwrap_err().code, Code::CONNECTION_FAILURE);
+    stop(&members).await;
 }
