@@ -2,10 +2,10 @@
 //!
 //! A value is honoured or refused, never ignored where it would change a result.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use imbl::OrdMap;
 use jiff::tz::TimeZone;
 
 use super::hosted;
@@ -90,7 +90,7 @@ pub struct Settings(Arc<Values>);
 #[derive(Clone)]
 struct Values {
     /// What was set, by the name as [`KNOWN`] spells it.
-    given: BTreeMap<String, String>,
+    given: OrdMap<String, String>,
     time_zone: Option<TimeZone>,
     statement_timeout: Duration,
     idle_timeout: Duration,
@@ -99,10 +99,10 @@ struct Values {
 
 impl Settings {
     pub fn new(user: &str) -> Settings {
-        Settings::of([("session_authorization".into(), user.into())].into()).expect("the defaults are valid")
+        Settings::of(OrdMap::unit("session_authorization".into(), user.into())).expect("the defaults are valid")
     }
 
-    fn of(given: BTreeMap<String, String>) -> Result<Settings> {
+    fn of(given: OrdMap<String, String>) -> Result<Settings> {
         let get = |name| lookup(&given, name).unwrap_or_default();
         let timeout = |name| duration(get(name)).ok_or_else(|| invalid(name, get(name)));
         Ok(Settings(Arc::new(Values {
@@ -226,7 +226,7 @@ fn spelling(name: &str) -> String {
         .map_or_else(|| name.to_lowercase(), |known| known.0.into())
 }
 
-fn lookup<'a>(given: &'a BTreeMap<String, String>, name: &str) -> Option<&'a str> {
+fn lookup<'a>(given: &'a OrdMap<String, String>, name: &str) -> Option<&'a str> {
     given.get(name).map(String::as_str).or_else(|| match name {
         "transaction_read_only" => lookup(given, "default_transaction_read_only"),
         "transaction_isolation" => lookup(given, "default_transaction_isolation"),

@@ -6,6 +6,7 @@
 
 pub mod admin;
 mod clauses;
+mod escapes;
 pub mod hosted;
 mod lexicon;
 mod name;

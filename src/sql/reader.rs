@@ -2,6 +2,7 @@
 //!
 //! Words are matched by their spelling, since most of ours are not among sqlparser's keywords.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 
@@ -16,6 +17,8 @@ const MAX_NAME_LENGTH: usize = 128;
 
 pub struct Reader<'a> {
     text: &'a str,
+    /// Where [`Reader::text_since`] last began, in characters and in bytes, to count on from there.
+    mark: Cell<(usize, usize)>,
     parser: Parser<'static>,
 }
 
@@ -36,7 +39,11 @@ impl DerefMut for Reader<'_> {
 impl<'a> Reader<'a> {
     pub(super) fn new(text: &'a str, tokens: Vec<TokenWithSpan>) -> Result<Reader<'a>> {
         tokens::check_chains(&tokens)?;
-        Ok(Reader { text, parser: Parser::new(&PostgreSqlDialect {}).with_tokens_with_locations(tokens) })
+        Ok(Reader {
+            text,
+            mark: Cell::default(),
+            parser: Parser::new(&PostgreSqlDialect {}).with_tokens_with_locations(tokens),
+        })
     }
 
     /// The whole statement.
@@ -47,7 +54,10 @@ impl<'a> Reader<'a> {
     /// The text from an earlier [`Reader::position`] to the end of the last token that was read.
     pub fn text_since(&self, position: usize) -> String {
         let end = self.get_current_token().span.end.column as usize;
-        self.text.chars().take(end.saturating_sub(1)).skip(position - 1).collect()
+        let (characters, bytes) = Some(self.mark.get()).filter(|mark| mark.0 < position).unwrap_or_default();
+        let skipped: usize = self.text[bytes..].chars().take(position - 1 - characters).map(char::len_utf8).sum();
+        self.mark.set((position - 1, bytes + skipped));
+        self.text[bytes + skipped..].chars().take(end.saturating_sub(position)).collect()
     }
 
     /// Where the next token starts.

@@ -100,7 +100,7 @@ fn is_word_part(character: char) -> bool {
 }
 
 /// Whether a string that follows `before` is an `E'...'`.
-fn takes_escapes(before: &str) -> bool {
+pub fn takes_escapes(before: &str) -> bool {
     before.strip_suffix(['E', 'e']).is_some_and(|earlier| !earlier.ends_with(is_word_part))
 }
 

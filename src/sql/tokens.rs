@@ -6,15 +6,48 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
+use super::escapes::unescape;
 use super::lexicon::Lexicon;
-use super::split::{Enclosed, enclosed};
+use super::split::{Enclosed, enclosed, takes_escapes};
 use crate::error::{Code, Error, Result};
 
 /// sqlparser builds `a OR b OR ...` into a tree as deep as the chain is long, and drops it by recursion.
 pub const MAX_OPERATOR_CHAIN: usize = 4000;
 
 /// For a `text` that has `offset` characters of its statement before it.
-pub fn of_sql(text: &str, offset: usize) -> Result<Vec<TokenWithSpan>> {
+///
+/// sqlparser takes the start of `||/*` for an operator and misreads some escapes, so where either
+/// may occur, comments and `E'...'` are kept from it.
+pub fn of_sql(text: &str, mut offset: usize) -> Result<Vec<TokenWithSpan>> {
+    if !text.contains('\\') && !text.contains("|/*") {
+        return by_sqlparser(text, offset);
+    }
+    let (mut tokens, mut done, mut at) = (Vec::new(), 0, 0);
+    while let Some(start) = text[at..].find(['\'', '"', '$', '-', '/']).map(|skipped| at + skipped) {
+        let found = enclosed(text, start, false)?;
+        at = found.map_or(start + 1, |(_, end)| end);
+        let is_string = text[start..].starts_with('\'') && takes_escapes(&text[..start]);
+        if is_string || matches!(found, Some((Enclosed::Comment, _))) {
+            let (plain, kept) = text[done..at].split_at(start - done - usize::from(is_string));
+            tokens.extend(by_sqlparser(plain, offset)?);
+            let before = offset + plain.chars().count();
+            (done, offset) = (at, before + kept.chars().count());
+            if is_string {
+                let string = unescape(&text[start + 1..at - 1]).map_err(|error| error.at(before + 1))?;
+                tokens.push(TokenWithSpan::at(Token::EscapedStringLiteral(string), location(before), location(offset)));
+            }
+        }
+    }
+    tokens.extend(by_sqlparser(&text[done..], offset)?);
+    Ok(tokens)
+}
+
+/// Of the character that has `offset` others before it.
+fn location(offset: usize) -> Location {
+    Location::new(1, offset as u64 + 1)
+}
+
+fn by_sqlparser(text: &str, offset: usize) -> Result<Vec<TokenWithSpan>> {
     let mut line_starts = Vec::new();
     if text.contains('\n') {
         line_starts.extend((1..).zip(text.chars()).filter(|&(_, character)| character == '\n').map(|(count, _)| count));
@@ -66,7 +99,6 @@ pub fn with_bare_values(text: &str) -> Result<Vec<TokenWithSpan>> {
             }
         };
         let length = text[at..end].chars().count();
-        let location = |offset| Location::new(1, offset as u64 + 1);
         match token {
             Some(token) => tokens.push(TokenWithSpan::at(token, location(offset), location(offset + length))),
             None => tokens.extend(of_sql(&text[at..end], offset)?),

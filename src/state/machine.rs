@@ -93,11 +93,12 @@ impl Machine {
         if edit.base != self.catalog.edits {
             return Err(stale("the definitions changed meanwhile"));
         }
+        let earlier = self.catalog.clone();
         let catalog = Arc::make_mut(&mut self.catalog);
         edit.records.iter().for_each(|record| catalog.put(record.clone()));
         catalog.edits += 1;
         catalog.version = self.registers.stamp.index;
-        self.tables.write().reconcile(catalog);
+        self.tables.write().reconcile(&earlier, catalog);
         self.reconcile_queues(BTreeMap::new());
         self.reconcile_sources();
         Ok(())

@@ -25,6 +25,27 @@ pub struct Range {
     pub offset: usize,
     /// Whether its columns are found only with its name before them.
     pub qualified: bool,
+    /// The numbers of its columns, in the order of their names.
+    by_name: Vec<usize>,
+}
+
+impl Range {
+    pub fn new(name: &str, columns: Vec<(String, TypeName)>) -> Range {
+        let mut by_name = Vec::from_iter(0..columns.len());
+        by_name.sort_unstable_by_key(|&column| &columns[column].0);
+        Range { name: name.into(), columns, offset: 0, qualified: false, by_name }
+    }
+
+    /// The same columns under another name, with their cells from `offset` on.
+    pub fn again(&self, name: &str, offset: usize, qualified: bool) -> Range {
+        Range { name: name.into(), offset, qualified, ..self.clone() }
+    }
+
+    /// The cell and the type of a column.
+    fn find(&self, name: &str) -> Option<(usize, TypeName)> {
+        let found = self.by_name.binary_search_by_key(&name, |&column| self.columns[column].0.as_str()).ok()?;
+        Some((self.offset + self.by_name[found], self.columns[self.by_name[found]].1))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -96,7 +117,7 @@ impl Binder {
             ExprKind::Column { table, name } => self.column(table.as_deref(), name),
             ExprKind::Default => Err(Error::new(Code::SYNTAX_ERROR, "DEFAULT is not allowed in this context")),
             ExprKind::Cast(operand, ty) => self.cast(operand, *ty),
-            ExprKind::Negate(operand) => self.negate(operand),
+            ExprKind::Signed { minus, operand } => self.signed(*minus, operand),
             ExprKind::Not(operand) => self.logic(Operation::Not, "NOT", std::slice::from_ref(operand)),
             ExprKind::And(operands) => self.logic(Operation::Junction { decided_by: false }, "AND", operands),
             ExprKind::Or(operands) => self.logic(Operation::Junction { decided_by: true }, "OR", operands),
@@ -194,11 +215,12 @@ impl Binder {
             Some(table) => vec![self.range(table)?],
             None => self.ranges.iter().filter(|range| !range.qualified).collect(),
         };
-        let columns = ranges.iter().flat_map(|range| (range.offset..).zip(&range.columns));
-        let mut found = columns.clone().filter(|(_, column)| column.0 == name);
+        let mut found = ranges.iter().filter_map(|range| range.find(name));
         let (index, ty) = match (found.next(), found.next()) {
-            (Some((index, column)), None) => (index, column.1),
-            (None, _) => return Err(no_column(name, columns.map(|(_, column)| column.0.as_str()))),
+            (Some(column), None) => column,
+            (None, _) => {
+                return Err(no_column(name, ranges.iter().flat_map(|range| &range.columns).map(|it| it.0.as_str())));
+            }
             _ => {
                 return Err(Error::new(Code::from_text("42702"), format!("column reference \"{name}\" is ambiguous"))
                     .with_hint("Put the table's name, or EXCLUDED, before it."));
@@ -258,11 +280,21 @@ impl Binder {
         self.coerce(node, ty, Coercion::Explicit)
     }
 
-    fn negate(&mut self, operand: &Expr) -> Result<Node> {
+    fn signed(&mut self, minus: bool, operand: &Expr) -> Result<Node> {
         let node = self.bind(operand)?;
-        match node.ty.base {
-            ty if ty.is_number() => self.node(Operation::Negate, vec![node], ty),
-            ty => Err(Error::new(Code::UNDEFINED_FUNCTION, format!("operator does not exist: - {ty}"))),
+        match (minus, node.ty.base) {
+            (true, ty) if ty.is_number() => self.node(Operation::Negate, vec![node], ty),
+            (true, Type::Interval) => {
+                let operands = vec![node, Node::constant(Value::Float(-1.0), Type::Float8)];
+                self.node(Operation::Arithmetic(Arithmetic::Multiply), operands, Type::Interval)
+            }
+            (true, Type::Unknown) => Err(Error::new(Code::from_text("42725"), "operator is not unique: - unknown")),
+            (false, ty) if ty.is_number() => self.implicit(node, ty),
+            (false, Type::Unknown) => self.implicit(node, Type::Float8),
+            (_, ty) => {
+                let sign = if minus { '-' } else { '+' };
+                Err(Error::new(Code::UNDEFINED_FUNCTION, format!("operator does not exist: {sign} {ty}")))
+            }
         }
     }
 
@@ -437,14 +469,7 @@ impl Binder {
         let given: Vec<Type> = arguments.iter().map(|argument| argument.ty.base).collect();
         let joins_text = name == "||" && given.iter().any(|ty| ty.is_string() || *ty == Type::Unknown);
         let as_text = || function::find(name, &[Type::Text; 2]).filter(|_| joins_text);
-        let Some(signature) = function::find(name, &given).or_else(as_text) else {
-            let given: Vec<String> = given.iter().map(Type::to_string).collect();
-            return Err(Error::new(
-                Code::UNDEFINED_FUNCTION,
-                format!("function {name}({}) does not exist", given.join(", ")),
-            )
-            .with_hint("Hosted tables have only some of PostgreSQL's functions, and arguments may need casts."));
-        };
+        let signature = function::find(name, &given).or_else(as_text).ok_or_else(|| function::missing(name, &given))?;
         if arguments.is_empty() {
             return Ok(Node::leaf(Operation::Call(signature.function), signature.gives, signature.varies));
         }

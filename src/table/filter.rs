@@ -21,11 +21,10 @@ pub struct Filter {
 impl Filter {
     pub fn compile(sql: &str, schema: &Schema) -> Result<Filter> {
         let typed = |column: &event::Column| (column.name.clone(), Type::from_oid(column.type_oid).into());
-        let (columns, width) = (schema.columns.iter().map(typed).collect::<Vec<_>>(), schema.columns.len());
-        let range =
-            |name: &str, offset, qualified| Range { name: name.into(), columns: columns.clone(), offset, qualified };
+        let range = Range::new(&schema.table.name, schema.columns.iter().map(typed).collect());
+        let width = range.columns.len();
         let mut binder = Binder::default();
-        binder.ranges = vec![range("old", width, true), range("new", 0, true), range(&schema.table.name, 0, false)];
+        binder.ranges = vec![range.again("old", width, true), range.again("new", 0, true), range];
         let condition = binder.condition(&parse_expression(sql)?, "WHERE")?;
         if !binder.parameters.is_empty() {
             return Err(Error::new(Code::UNDEFINED_PARAMETER, "the WHERE of a mapping cannot have parameters"));

@@ -1,12 +1,11 @@
 //! The functions, and the operators that work as functions. Each gives NULL if an argument is NULL.
 
-use bigdecimal::RoundingMode;
-
 use super::cast::{Coercion, cast};
+use super::decimal::Rounding;
 use super::node::{Environment, Function, Varies};
 use super::time::{self, DAY, HOUR, MINUTE, SECOND, Zone};
 use super::value::{Value, check_size};
-use super::{json, number};
+use super::{json, like, number};
 use crate::error::{Code, Error, Result};
 use crate::sql::hosted::Type::{self, *};
 
@@ -31,8 +30,6 @@ const fn of_session(names: &'static str, gives: Type, function: Function) -> Sig
     varying(names, gives, Varies::ByExecution, function)
 }
 
-/// One match cannot be cancelled, so it must end soon.
-const MAX_LIKE_STEPS: usize = 1 << 28;
 const VERSION: &str = concat!("PostgreSQL 15.0 (aftercommit ", env!("CARGO_PKG_VERSION"), ")");
 
 /// Where several could take the arguments and none takes them as they are, the first does.
@@ -52,8 +49,8 @@ const FUNCTIONS: &[Signature] = &[
     pure("||", &[Text, Text], Text, |a, _| concatenate(a[0].as_str(), a[1].as_str())),
     pure("||", &[Bytea, Bytea], Bytea, |a, _| concatenate(a[0].as_str(), &a[1].as_str()[2..])),
     pure("||", &[Jsonb, Jsonb], Jsonb, |a, _| json::concatenate(a[0].as_str(), a[1].as_str())),
-    pure("like", &[Text, Text, Text], Bool, |a, _| like(a[0].as_str(), a[1].as_str(), a[2].as_str())),
-    pure("like", &[Char, Text, Text], Bool, |a, _| like(a[0].as_str(), a[1].as_str(), a[2].as_str())),
+    pure("like", &[Text, Text, Text], Bool, |a, _| like(a)),
+    pure("like", &[Char, Text, Text], Bool, |a, _| like(a)),
     pure("like", &[Name, Text, Text], Bool, |a, _| ilike(a)),
     pure("ilike", &[Text, Text, Text], Bool, |a, _| ilike(a)),
     pure("ilike", &[Char, Text, Text], Bool, |a, _| ilike(a)),
@@ -66,6 +63,8 @@ const FUNCTIONS: &[Signature] = &[
     pure("trim btrim", &[Text], Text, |a, _| text(a[0].as_str().trim_matches(' '))),
     pure("ltrim", &[Text], Text, |a, _| text(a[0].as_str().trim_start_matches(' '))),
     pure("rtrim", &[Text], Text, |a, _| text(a[0].as_str().trim_end_matches(' '))),
+    pure("substring", &[Text, Text], Text, |_, _| Err(no_patterns())),
+    pure("substring", &[Text, Text, Text], Text, |_, _| Err(no_patterns())),
     pure("substr substring", &[Text, Int4], Text, |a, _| substring(a[0].as_str(), a[1].as_int(), i64::MAX / 2)),
     pure("substr substring", &[Text, Int4, Int4], Text, |a, _| substring(a[0].as_str(), a[1].as_int(), a[2].as_int())),
     pure("replace", &[Text, Text, Text], Text, |a, _| replace(a[0].as_str(), a[1].as_str(), a[2].as_str())),
@@ -83,12 +82,12 @@ const FUNCTIONS: &[Signature] = &[
     pure("floor", &[Float8], Float8, |a, _| float(&a[0], f64::floor)),
     pure("ceil ceiling", &[Float8], Float8, |a, _| float(&a[0], f64::ceil)),
     pure("trunc", &[Float8], Float8, |a, _| float(&a[0], f64::trunc)),
-    pure("round", &[Numeric], Numeric, |a, _| round(a, RoundingMode::HalfUp)),
-    pure("round", &[Numeric, Int4], Numeric, |a, _| round(a, RoundingMode::HalfUp)),
-    pure("floor", &[Numeric], Numeric, |a, _| round(a, RoundingMode::Floor)),
-    pure("ceil ceiling", &[Numeric], Numeric, |a, _| round(a, RoundingMode::Ceiling)),
-    pure("trunc", &[Numeric], Numeric, |a, _| round(a, RoundingMode::Down)),
-    pure("trunc", &[Numeric, Int4], Numeric, |a, _| round(a, RoundingMode::Down)),
+    pure("round", &[Numeric], Numeric, |a, _| round(a, Rounding::Nearest)),
+    pure("round", &[Numeric, Int4], Numeric, |a, _| round(a, Rounding::Nearest)),
+    pure("floor", &[Numeric], Numeric, |a, _| round(a, Rounding::Floor)),
+    pure("ceil ceiling", &[Numeric], Numeric, |a, _| round(a, Rounding::Ceiling)),
+    pure("trunc", &[Numeric], Numeric, |a, _| round(a, Rounding::TowardZero)),
+    pure("trunc", &[Numeric, Int4], Numeric, |a, _| round(a, Rounding::TowardZero)),
     pure("date_trunc", &[Text, Timestamptz], Timestamptz, |a, session| date_trunc(a, session.zone)),
     pure("date_trunc", &[Text, Timestamp], Timestamp, |a, _| date_trunc(a, None)),
     pure("->", &[Jsonb, Text], Jsonb, |a, _| json::member(a[0].as_str(), &a[1])),
@@ -100,6 +99,24 @@ const FUNCTIONS: &[Signature] = &[
     pure("->>", &[Json, Text], Text, |a, _| json::member_text(a[0].as_str(), &a[1])),
     pure("->>", &[Json, Int4], Text, |a, _| json::member_text(a[0].as_str(), &a[1])),
 ];
+
+/// PostgreSQL's best-known other functions, which are refused rather than said not to exist.
+const LACKED: &str = "age array_agg ascii bit_length bool_and bool_or chr concat concat_ws currval date_bin date_part decode \
+    div encode every exp format generate_series initcap json_agg json_build_object jsonb_agg jsonb_array_length \
+    jsonb_build_array jsonb_build_object jsonb_set jsonb_typeof lastval ln log lpad make_date make_interval md5 mod \
+    nextval pg_sleep pg_typeof pi pow power regexp_match regexp_replace reverse rpad setval sha256 sign split_part sqrt \
+    starts_with statement_timestamp stddev string_agg strpos timezone to_char to_date to_hex to_json to_jsonb to_number \
+    to_timestamp translate unnest variance";
+
+/// Why [`find`] found nothing.
+pub fn missing(name: &str, given: &[Type]) -> Error {
+    let call = format!("{name}({})", given.iter().map(Type::to_string).collect::<Vec<_>>().join(", "));
+    let error = match LACKED.split(' ').any(|lacked| lacked == name) {
+        true => Error::new(Code::NOT_SUPPORTED, format!("function {call} is not supported on hosted tables")),
+        false => Error::new(Code::UNDEFINED_FUNCTION, format!("function {call} does not exist")),
+    };
+    error.with_hint("Hosted tables have only some of PostgreSQL's functions, and arguments may need casts.")
+}
 
 pub fn find(name: &str, given: &[Type]) -> Option<&'static Signature> {
     let takes = |signature: &Signature, accept: fn(Type, Type) -> bool| {
@@ -122,7 +139,7 @@ fn float(value: &Value<'_>, function: fn(f64) -> f64) -> Result<Value<'static>> 
     Ok(Value::Float(function(number::float_or_sign(value))))
 }
 
-fn round(arguments: &[Value<'_>], mode: RoundingMode) -> Result<Value<'static>> {
+fn round(arguments: &[Value<'_>], mode: Rounding) -> Result<Value<'static>> {
     number::round(arguments[0].clone().into_owned(), arguments.get(1).map_or(0, Value::as_int), mode)
 }
 
@@ -150,6 +167,11 @@ fn substring(text: &str, start: i64, length: i64) -> Result<Value<'static>> {
     Ok(text.chars().take(end).skip(skipped).collect::<String>().into())
 }
 
+fn no_patterns() -> Error {
+    Error::new(Code::NOT_SUPPORTED, "substring with a pattern is not supported on hosted tables")
+        .with_hint("If a position is meant, cast it to integer.")
+}
+
 pub fn lower(text: &str) -> String {
     map_each(text, |letter| letter.to_lowercase().take(1))
 }
@@ -161,43 +183,13 @@ fn map_each<I: ExactSizeIterator<Item = char>>(text: &str, map: fn(char) -> I) -
         .collect()
 }
 
-fn ilike(arguments: &[Value<'_>]) -> Result<Value<'static>> {
-    let [text, pattern, escape] = [0, 1, 2].map(|index| lower(arguments[index].as_str()));
-    like(&text, &pattern, &escape)
+fn like(arguments: &[Value<'_>]) -> Result<Value<'static>> {
+    like::like(arguments[0].as_str(), arguments[1].as_str(), arguments[2].as_str(), |part| part).map(Value::Bool)
 }
 
-/// On a mismatch only the latest `%` takes one more character, so the time is never exponential.
-fn like(text: &str, pattern: &str, escape: &str) -> Result<Value<'static>> {
-    let bad_escape = |message| Error::new(Code::from_text("22025"), message);
-    if escape.chars().count() > 1 {
-        return Err(bad_escape("invalid escape string"));
-    }
-    let (mut text, mut pattern, escape) = (text.chars(), pattern.chars(), escape.chars().next());
-    let mut retry = None;
-    for _ in 0..MAX_LIKE_STEPS {
-        let matched = match pattern.next() {
-            None if text.as_str().is_empty() => return Ok(Value::Bool(true)),
-            None => false,
-            symbol if symbol == escape => match (text.next(), pattern.next()) {
-                (Some(_), None) => return Err(bad_escape("LIKE pattern must not end with escape character")),
-                (found, wanted) => found.is_some() && found == wanted,
-            },
-            Some('%') => {
-                retry = Some((text.clone(), pattern.clone()));
-                true
-            }
-            Some('_') => text.next().is_some(),
-            symbol => text.next() == symbol,
-        };
-        if !matched {
-            let Some((skipped, rest)) = &mut retry else { return Ok(Value::Bool(false)) };
-            if skipped.next().is_none() {
-                return Ok(Value::Bool(false));
-            }
-            (text, pattern) = (skipped.clone(), rest.clone());
-        }
-    }
-    Err(Error::new(Code::TOO_COMPLEX, "the LIKE pattern takes too long on this text"))
+fn ilike(arguments: &[Value<'_>]) -> Result<Value<'static>> {
+    let text = lower(arguments[0].as_str());
+    like::like(&text, arguments[1].as_str(), arguments[2].as_str(), |part| lower(&part)).map(Value::Bool)
 }
 
 fn now_as(ty: Type, session: &Environment<'_>) -> Result<Value<'static>> {

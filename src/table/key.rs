@@ -40,7 +40,7 @@ impl Key {
             match value {
                 Value::Int(integer) => encoder.put(&(integer ^ i64::MIN).to_be_bytes()),
                 Value::Text(text) if ty == Type::Char => encoder.put_text(text.trim_end_matches(' ')),
-                Value::Decimal(decimal) => encoder.put_text(&decimal.normalized().to_string()),
+                Value::Decimal(decimal) => encoder.put_text(&decimal.shortest_text()),
                 Value::Interval(interval) => encoder.put(&interval.span().to_be_bytes()),
                 // Adding zero turns -0 into 0.
                 Value::Float(float) => encoder.put_text(&(float + 0.0).to_string()),

@@ -5,11 +5,13 @@
 mod aggregate;
 mod binder;
 mod cast;
+mod decimal;
 mod filter;
 mod function;
 mod interval;
 mod json;
 mod key;
+mod like;
 mod node;
 mod number;
 mod tables;

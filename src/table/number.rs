@@ -3,9 +3,7 @@
 use std::num::IntErrorKind;
 use std::sync::Arc;
 
-use bigdecimal::num_bigint::{BigInt, Sign};
-use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive, Zero};
-
+use super::decimal::{Decimal, Rounding};
 use super::value::{Value, excerpt, invalid};
 use crate::error::{Code, Error, Result};
 use crate::sql::hosted::{Arithmetic, Type};
@@ -86,11 +84,7 @@ pub fn parse_decimal(text: &str) -> Result<Value<'static>> {
     if scale > MAX_SCALE || (count as i64).saturating_sub(scale) > MAX_WHOLE_DIGITS {
         return Err(overflow());
     }
-    let magnitude = match count {
-        ..=19 => digits.fold(0u64, |sum, digit| sum * 10 + u64::from(digit - b'0')).into(),
-        _ => BigInt::parse_bytes(&digits.collect::<Vec<u8>>(), 10).unwrap_or_default(),
-    };
-    decimal(BigDecimal::new(if trimmed.starts_with('-') { -magnitude } else { magnitude }, scale))
+    decimal(Decimal::of_digits(trimmed.starts_with('-'), &digits.collect::<Vec<u8>>(), scale))
 }
 
 fn overflow() -> Error {
@@ -98,25 +92,17 @@ fn overflow() -> Error {
 }
 
 /// Every decimal is made here, so that none has a negative scale or passes the limits.
-pub fn decimal(mut number: BigDecimal) -> Result<Value<'static>> {
-    let scale = number.fractional_digit_count();
-    if number.as_bigint_and_scale().0.bits() > MAX_WHOLE_DIGITS as u64 && whole_digits(&number) > MAX_WHOLE_DIGITS {
-        return Err(overflow());
+pub fn decimal(mut number: Decimal) -> Result<Value<'static>> {
+    if !(0..=MAX_SCALE).contains(&number.scale()) {
+        number = number.round(number.scale().clamp(0, MAX_SCALE), Rounding::Nearest);
     }
-    if !(0..=MAX_SCALE).contains(&scale) {
-        number = number.with_scale_round(scale.clamp(0, MAX_SCALE), RoundingMode::HalfUp);
-    }
-    Ok(Value::Decimal(Arc::new(number)))
+    if number.whole_digits() > MAX_WHOLE_DIGITS { Err(overflow()) } else { Ok(Value::Decimal(Arc::new(number))) }
 }
 
-fn whole_digits(number: &BigDecimal) -> i64 {
-    number.digits() as i64 - number.fractional_digit_count()
-}
-
-pub fn round(value: Value<'_>, scale: i64, mode: RoundingMode) -> Result<Value<'_>> {
+pub fn round(value: Value<'_>, scale: i64, rounding: Rounding) -> Result<Value<'_>> {
     match value {
-        Value::Decimal(number) if number.fractional_digit_count() != scale => {
-            decimal(number.with_scale_round(scale.clamp(-MAX_WHOLE_DIGITS, MAX_SCALE), mode))
+        Value::Decimal(number) if number.scale() != scale => {
+            decimal(number.round(scale.clamp(-MAX_WHOLE_DIGITS, MAX_SCALE), rounding))
         }
         value => Ok(value),
     }
@@ -125,8 +111,8 @@ pub fn round(value: Value<'_>, scale: i64, mode: RoundingMode) -> Result<Value<'
 /// Rounds to `numeric(digits, scale)`.
 pub fn fit(value: Value<'_>, digits: u32, scale: i16) -> Result<Value<'_>> {
     let room = i64::from(digits) - i64::from(scale);
-    match round(value, scale.into(), RoundingMode::HalfUp)? {
-        Value::Decimal(number) if number.is_zero() || whole_digits(&number) <= room => Ok(Value::Decimal(number)),
+    match round(value, scale.into(), Rounding::Nearest)? {
+        Value::Decimal(number) if number.sign() == 0 || number.whole_digits() <= room => Ok(Value::Decimal(number)),
         Value::Float(float) if float.is_nan() => Ok(Value::Float(float)),
         _ => Err(Error::new(Code::NUMBER_OUT_OF_RANGE, "numeric field overflow").with_detail(format!(
             "A field with precision {digits}, scale {scale} must round to an absolute value less than 10^{room}."
@@ -138,8 +124,7 @@ pub fn fit(value: Value<'_>, digits: u32, scale: i16) -> Result<Value<'_>> {
 pub fn float_or_sign(value: &Value<'_>) -> f64 {
     match value {
         Value::Float(float) => *float,
-        Value::Decimal(number) if number.sign() == Sign::Minus => -1.0,
-        Value::Decimal(number) if number.sign() == Sign::Plus => 1.0,
+        Value::Decimal(number) => number.sign().into(),
         _ => 0.0,
     }
 }
@@ -151,16 +136,16 @@ pub fn convert(value: Value<'_>, from: Type, to: Type) -> Result<Value<'_>> {
         (Value::Int(int), Type::Float4) => Value::Float((int as f32).into()),
         (Value::Int(int), Type::Float8) => Value::Float(int as f64),
         (Value::Int(int), _) => Value::Int(integer(Some(int), to)?),
-        (Value::Decimal(number), Type::Float4 | Type::Float8) => {
-            Value::Float(parse_float(&number.to_plain_string(), to)?)
-        }
+        (Value::Decimal(number), Type::Float4 | Type::Float8) => Value::Float(parse_float(&number.text(), to)?),
         (Value::Decimal(number), _) if to.is_integer() => {
-            Value::Int(integer(number.with_scale_round(0, RoundingMode::HalfUp).to_i64(), to)?)
+            Value::Int(integer(number.round(0, Rounding::Nearest).text().parse().ok(), to)?)
         }
         (Value::Float(float), Type::Float4) => Value::Float(checked_float(float, to, float.is_finite(), float != 0.0)?),
         (Value::Float(float), Type::Numeric) if float.is_finite() => {
             let digits = if from == Type::Float4 { 5 } else { 14 };
-            decimal(format!("{float:.digits$e}").parse::<BigDecimal>().unwrap_or_default().normalized())?
+            let scientific = format!("{float:.digits$e}");
+            let (mantissa, exponent) = scientific.split_once('e').unwrap_or_default();
+            parse_decimal(&format!("{}e{exponent}", mantissa.trim_end_matches('0')))?
         }
         (Value::Float(float), _) if to.is_integer() && from == Type::Numeric => {
             return Err(Error::new(Code::NOT_SUPPORTED, format!("cannot convert {float} to {to}")));
@@ -198,20 +183,20 @@ pub fn calculate(operator: Arithmetic, a: &Value<'_>, b: &Value<'_>, ty: Type) -
             };
             integer(result, ty).map(Value::Int)
         }
-        (Value::Decimal(_), Value::Decimal(b)) if divides && b.is_zero() => Err(division_by_zero()),
-        (Value::Decimal(a), Value::Decimal(b)) => {
-            let (a, b) = (a.as_ref(), b.as_ref());
-            let (a_scale, b_scale) = (a.fractional_digit_count(), b.fractional_digit_count());
-            decimal(match operator {
-                Arithmetic::Add => (a + b).with_scale(a_scale.max(b_scale)),
-                Arithmetic::Subtract => (a - b).with_scale(a_scale.max(b_scale)),
-                Arithmetic::Multiply => (a * b).with_scale(a_scale + b_scale),
-                Arithmetic::Divide => divide(a, b),
-                Arithmetic::Remainder => (a % b).with_scale(a_scale.max(b_scale)),
-            })
-        }
+        (Value::Decimal(_), Value::Decimal(b)) if divides && b.sign() == 0 => Err(division_by_zero()),
+        (Value::Decimal(a), Value::Decimal(b)) => decimal(match operator {
+            Arithmetic::Add => a.plus(b),
+            Arithmetic::Subtract => a.plus(&b.negated()),
+            // Known beforehand, which spares the longest multiplications.
+            Arithmetic::Multiply if a.whole_digits() + b.whole_digits() - 1 > MAX_WHOLE_DIGITS => {
+                return Err(overflow());
+            }
+            Arithmetic::Multiply => a.times(b),
+            Arithmetic::Divide => divide(a, b),
+            Arithmetic::Remainder => a.remainder(b),
+        }),
         (Value::Decimal(_), Value::Float(infinity)) if divides && infinity.is_infinite() => match operator {
-            Arithmetic::Divide => decimal(BigDecimal::zero()),
+            Arithmetic::Divide => decimal(Decimal::default()),
             _ => Ok(a.clone().into_owned()),
         },
         _ => {
@@ -233,21 +218,19 @@ pub fn negate(value: &Value<'_>, ty: Type) -> Result<Value<'static>> {
     match value {
         Value::Int(int) => integer(int.checked_neg(), ty).map(Value::Int),
         Value::Float(float) => Ok(Value::Float(-float)),
-        Value::Decimal(number) => decimal(-number.as_ref()),
+        Value::Decimal(number) => decimal(number.negated()),
         _ => Ok(Value::Null),
     }
 }
 
 /// PostgreSQL gives a quotient at least 16 digits, by an estimate made in base 10,000.
-fn divide(a: &BigDecimal, b: &BigDecimal) -> BigDecimal {
-    let leading = |number: &BigDecimal| {
-        let weight = if number.is_zero() { 0 } else { (whole_digits(number) - 1).div_euclid(4) };
-        (weight, number.abs().with_scale(-4 * weight).into_bigint_and_scale().0)
+fn divide(a: &Decimal, b: &Decimal) -> Decimal {
+    let leading = |number: &Decimal| {
+        let weight = if number.sign() == 0 { 0 } else { (number.whole_digits() - 1).div_euclid(4) };
+        (weight, number.magnitude_at(-4 * weight).first().copied())
     };
     let ((a_weight, a_first), (b_weight, b_first)) = (leading(a), leading(b));
     let weight = a_weight - b_weight - i64::from(a_first <= b_first);
-    let (divisor, b_scale) = b.as_bigint_and_scale();
-    let scale = (16 - 4 * weight).max(a.fractional_digit_count()).max(b_scale).clamp(0, 1000);
-    let dividend = a.with_scale(scale + 1 + b_scale).into_bigint_and_scale().0;
-    BigDecimal::new(dividend / divisor.as_ref(), scale + 1).with_scale_round(scale, RoundingMode::HalfUp)
+    let scale = (16 - 4 * weight).max(a.scale()).max(b.scale()).clamp(0, 1000);
+    a.quotient(b, scale + 1).round(scale, Rounding::Nearest)
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
 use serde::{Deserialize, Serialize};
 
 use super::key::Key;
@@ -59,10 +60,20 @@ struct Summary {
 
 impl Tables {
     /// Follows an edit of the catalog: adds, reshapes and drops tables.
-    pub fn reconcile(&mut self, catalog: &Catalog) {
-        let earlier = std::mem::take(self);
-        for definition in catalog.tables.values() {
-            let mut table = earlier.tables.get(&definition.id).cloned().unwrap_or_default();
+    pub fn reconcile(&mut self, earlier: &Catalog, catalog: &Catalog) {
+        for difference in earlier.tables.diff(&catalog.tables) {
+            let (old, new) = match difference {
+                DiffItem::Add(_, new) => (None, Some(new)),
+                DiffItem::Update { old: (_, old), new: (_, new) } => (Some(old), Some(new)),
+                DiffItem::Remove(_, old) => (Some(old), None),
+            };
+            let removed = old.and_then(|old| self.tables.remove(&old.id));
+            if let Some(table) = &removed {
+                self.bytes -= table.bytes;
+                self.by_schema.remove(&table.definition.schema);
+            }
+            let Some(definition) = new else { continue };
+            let mut table = removed.filter(|table| table.definition.id == definition.id).unwrap_or_default();
             if table.definition.schema != definition.schema {
                 table = table.reshaped(definition, catalog);
             }
@@ -137,7 +148,7 @@ impl Tables {
 
     pub fn load(catalog: &Catalog, file: &mut RecordReader) -> Result<Tables> {
         let mut tables = Tables::default();
-        tables.reconcile(catalog);
+        tables.reconcile(&Catalog::default(), catalog);
         for _ in 0..file.read::<usize>()? {
             let Summary { id, counters, mut rows } = file.read()?;
             let undefined = || Error::new(Code::CORRUPTED, "the checkpoint has rows of a table that is not defined");

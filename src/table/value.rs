@@ -6,8 +6,7 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use bigdecimal::BigDecimal;
-
+use super::decimal::Decimal;
 use super::interval::Interval;
 use super::time::{self, Zone};
 use super::{json, number};
@@ -26,7 +25,7 @@ pub enum Value<'a> {
     Int(i64),
     /// Also a `numeric` that is NaN or infinite.
     Float(f64),
-    Decimal(Arc<BigDecimal>),
+    Decimal(Arc<Decimal>),
     /// Also `bytea`, `uuid` and JSON, whose canonical text compares as they do.
     Text(Cow<'a, str>),
     Interval(Interval),
@@ -70,7 +69,7 @@ impl<'a> Value<'a> {
             Value::Int(integer) if ty.is_number() => integer.to_string().into(),
             Value::Int(micros) => time::format(micros, ty).into(),
             Value::Float(float) => number::format_float(float, ty).into(),
-            Value::Decimal(decimal) => decimal.to_plain_string().into(),
+            Value::Decimal(decimal) => decimal.text().into(),
             Value::Text(text) => text,
             Value::Interval(interval) => interval.to_string().into(),
         })
@@ -107,7 +106,7 @@ impl<'a> Value<'a> {
     pub fn heap_bytes(&self) -> usize {
         match self {
             Value::Text(text) => text.len(),
-            Value::Decimal(number) => size_of::<BigDecimal>() + number.as_bigint_and_scale().0.bits() as usize / 8,
+            Value::Decimal(number) => size_of::<Decimal>() + number.heap_bytes(),
             _ => 0,
         }
     }
@@ -132,7 +131,7 @@ impl<'a> Value<'a> {
             (Value::Int(a), Value::Int(b)) => a.cmp(b),
             (Value::Text(a), Value::Text(b)) => a.as_ref().cmp(b.as_ref()),
             (Value::Bool(a), Value::Bool(b)) => a.cmp(b),
-            (Value::Decimal(a), Value::Decimal(b)) => a.cmp(b),
+            (Value::Decimal(a), Value::Decimal(b)) => a.compare(b),
             (Value::Interval(a), Value::Interval(b)) => a.span().cmp(&b.span()),
             (Value::Null, _) | (_, Value::Null) => self.is_null().cmp(&other.is_null()),
             _ => {

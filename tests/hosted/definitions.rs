@@ -56,6 +56,10 @@ async fn sql_that_the_engine_lacks_is_refused_with_a_hint() {
         "ALTER TABLE t DROP COLUMN n",
         "TRUNCATE t RESTART IDENTITY",
         "SELECT interval '1.5' hour",
+        "SELECT substring('a1' FROM '1')",
+        "SELECT trim(BOTH 'x' FROM 'a')",
+        "SELECT extract(year FROM now())",
+        "SELECT md5('a')",
         "SET TimeZone = 'Asia/Tokyo'; ALTER TABLE t ADD COLUMN z timestamptz DEFAULT '2027-01-31'",
     ] {
         let failure = client.error(sql).await;

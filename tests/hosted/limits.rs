@@ -59,6 +59,20 @@ async fn values_rows_and_tables_past_their_limits_are_refused() {
     assert_eq!(client.value(&format!("SELECT repeat('a', 300) LIKE '{}b'", "%a".repeat(100))).await, "f");
 }
 
+/// Each of these times out, or is refused, if its time grows with the square of its size.
+#[tokio::test]
+async fn long_numbers_patterns_and_lists_of_checks_take_linear_time() {
+    let (_server, client, _) = accounts().await;
+    let thirds = "SELECT count(DISTINCT (repeat('6', 130000)::numeric / 3 + x)::text) FROM generate_series(1, 50) x";
+    assert_eq!(client.value(thirds).await, "50");
+    let like = "SELECT repeat('a', 200000) LIKE '%' || repeat('a', 100000) || 'b%' OR repeat('a', 200000) LIKE '%' || repeat('_', 100000) || 'b'";
+    assert_eq!(client.value(like).await, "f");
+    client
+        .run(&format!("CREATE TABLE c (a int, {})", listed(3000, ", ", |number| format!("CHECK (a <> {number})"))))
+        .await;
+    assert!(client.error("INSERT INTO c VALUES (2999)").await.message.contains("c_a_check2999"));
+}
+
 #[tokio::test]
 async fn full_tables_refuse_to_grow_and_can_still_shrink() {
     let server = Server::stopped().with_args(&["--max-table-memory", "2"]).started().await;

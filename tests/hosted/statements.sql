@@ -57,6 +57,33 @@ SELECT 'a' = ANY('{abc}'::varchar(1)[]), 'abc' = ANY(ARRAY['abc']::char[]), 1.2 
 SELECT count(DISTINCT CASE x WHEN 1 THEN interval '1 day' ELSE interval '24 hours' END) FROM generate_series(1, 2) x
 SELECT sum(CASE floor(random() * 2) WHEN 0 THEN x WHEN 1 THEN CASE random() < 2 WHEN true THEN x END END), sum(nullif((random() < 0.5)::int, 1)) FROM generate_series(1, 200) x
 SELECT 1a
+SELECT 'aXb' ILIKE 'aXXb' ESCAPE 'X', 'axb' ILIKE 'Ax_' ESCAPE 'X', 'a%' ILIKE 'AX%' ESCAPE 'X', 'aX' ILIKE 'aX' ESCAPE 'x', 'É_' ILIKE 'éÉ_' ESCAPE 'É'
+SELECT 'aba' LIKE 'ab%ba', 'abba' LIKE 'ab%ba', 'xaéby' LIKE '%a_b%', 'aab' LIKE '%a_%b', 'ab' LIKE '%a_%b', 'a' LIKE 'a\', 'a\' LIKE 'a\' ESCAPE '', '%' LIKE '%%' ESCAPE '%'
+SELECT substring('héllo' FROM 2 FOR 3), substring('hello' FROM 2), substring('hello' FOR 2.4), substring('hello' FOR 2 FROM 0), substring('hello', 2, '2'), substr('hello', '2')
+SELECT substring('hello' FROM 1 FOR -1)
+SELECT substring('hello' FROM 1 FROM 2)
+SELECT substring('hello',)
+SELECT E'\xc3\xa9', e'\303\251\501', E'\u00e9\U0001F600\uD83D\uDE00', E'\x9\xg\q\é''\'\\', 'E''\n', $$E'\x$$ "E'\" /* E'\ */
+SELECT E'\xc3'
+SELECT E'\0'
+SELECT E'\u12'
+SELECT E'\u0000'
+SELECT E'\uD83Dx'
+SELECT 'a'||/* comment */'b', '||/* text */', 4//* c */2, 2*/**/3 -- ||/*
+SELECT +1, + 1.50::numeric(3,2), +'1.5', - +1, -interval '1 month -2 days 03:00'
+SELECT +true
+SELECT +'a'::text
+SELECT -'1'
+SELECT x, +x FROM generate_series(3, 1, -1) x ORDER BY +1, x DESC
+SELECT -x AS x FROM generate_series(1, 3) x ORDER BY +x
+SELECT x AS a, -x AS a FROM generate_series(1, 3) x ORDER BY a
+SELECT 1 + 1 AS a, 2 AS a ORDER BY a
+SELECT *, -x AS x FROM generate_series(1, 3) x ORDER BY x
+SELECT *, x, g.x, x + 1 AS a, g.x + 1 AS a, 1 b, 2 b FROM generate_series(1, 3) g(x) ORDER BY a DESC, x
+SELECT count(*), count(*) FROM generate_series(1, 3) x ORDER BY count
+SELECT repeat('7', 100000)::numeric / 3, repeat('9', 500)::numeric * repeat('9', 400)::numeric, repeat('31', 300)::numeric % 1234567890123456789.01, round(repeat('9', 50)::numeric, -20)
+SELECT repeat('9', 131072)::numeric + 1
+SELECT 0::float8::numeric, 100::float8::numeric, 1e-7::float8::numeric, 1.5e300::float8::numeric, 0e5, (-9223372036854775808)::bigint::numeric::bigint
 SELECT 1 ORDER BY 'a'
 SELECT date_trunc('quarter', TIMESTAMP '2024-06-30 10:00'), TIMESTAMPTZ '2024-06-01t10:00:00z', interval '1.5' second, lower('İ')
 SELECT sum(x), avg(x), sum(x::bigint), avg(x::real), sum(x::real), min(x::text), count(DISTINCT x % 3) FROM generate_series(1, 10) x
@@ -91,6 +118,12 @@ CREATE TABLE u (a varchar(0))
 CREATE TABLE u (a json PRIMARY KEY)
 CREATE TABLE u (order int)
 CREATE TABLE u (a text GENERATED ALWAYS AS IDENTITY)
+CREATE TABLE u (c0 int, c1 int, c2 int, c3 int, c4 int, c5 int, c6 int, c7 int, c8 int, c9 int, c10 int, c11 int, c12 int, c13 int, c14 int, c15 int, c16 int, c17 int, c18 int, c19 int, c20 int, c21 int, c22 int, c23 int, c24 int, c25 int, c26 int, c27 int, c28 int, c29 int, c30 int, c31 int, c32 int, PRIMARY KEY (c0, c1, c2, c3, c4, c5, c6, c7, c8, c9, c10, c11, c12, c13, c14, c15, c16, c17, c18, c19, c20, c21, c22, c23, c24, c25, c26, c27, c28, c29, c30, c31, c32))
+CREATE TABLE c (a int CHECK (a > 0) CHECK (a > 1) CONSTRAINT c_a_check2 CHECK (a > 2) CHECK (a > 3))
+ALTER TABLE c ADD CONSTRAINT c_a_check3 CHECK (a > 4)
+ALTER TABLE c ADD CHECK (b > 0), ADD b int, ADD CHECK (a > 4)
+ALTER TABLE c ADD CONSTRAINT c_b_check CHECK (a > 4)
+ALTER TABLE c ADD CONSTRAINT c_a_check4 CHECK (a > 4)
 CREATE TABLE nowhere.u (a int)
 DROP TABLE u
 DROP TABLE IF EXISTS u

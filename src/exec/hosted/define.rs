@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
-use super::plan::{Planner, has_schema, range};
+use super::plan::{Planner, has_schema, no_table, range};
 use super::transaction::{Snapshot, Transaction};
 use super::write::positions;
 use super::{Settings, pace};
@@ -14,11 +14,12 @@ use crate::dispatch::control::check_mappings;
 use crate::error::{Code, Error, Result};
 use crate::event::{Column, Row, Schema, TableName};
 use crate::exec::{Notice, Outcome};
-use crate::sql::hosted::{CreateTable, Definition, TableChange, TableRef, Type};
+use crate::sql::hosted::{CreateTable, Definition, MAX_NAME_BYTES, TableChange, TableRef, Type};
 use crate::sql::parse_expression;
-use crate::table::{Binder, Environment, Key, Varies, check_size};
+use crate::table::{Binder, Environment, Key, Range, Varies, check_size};
 
 const MAX_COLUMNS: usize = 1600;
+const MAX_KEY_COLUMNS: usize = 32;
 
 pub struct Definer<'a> {
     pub transaction: Transaction,
@@ -101,8 +102,11 @@ impl Definer<'_> {
             let planner = Planner::new(&catalog, &self.settings.search_path);
             let found: Vec<_> = tables.iter().filter_map(|table| planner.find(table).cloned()).collect();
             if !self.lock_all(found.clone()).await? {
-                let mut missing = tables.iter().filter_map(|table| planner.table(table).err());
-                return missing.try_for_each(|error| self.skip(if_exists, error)).map(|()| found);
+                for table in tables.iter().filter(|table| planner.find(table).is_none()) {
+                    // The hint of the planner's error takes a search of every table.
+                    if if_exists { self.skip(true, no_table(table)) } else { planner.table(table).map(drop) }?;
+                }
+                return Ok(found);
             }
         }
     }
@@ -140,12 +144,13 @@ impl Definer<'_> {
                 self.skip(if_exists, no_schema(name))?;
             }
         }
-        let names = names.to_vec();
+        let names: HashSet<String> = names.iter().cloned().collect();
         let mut tables: Vec<_> = self.catalog().tables.values().cloned().collect();
         tables.retain(|table| cascade && names.contains(&table.name.schema));
         self.lock_all(tables.clone()).await?;
+        let locked: HashSet<_> = tables.iter().map(|table| table.id).collect();
         self.journal(move |catalog| {
-            let is_locked = |table: &TableDefinition| tables.iter().any(|locked| locked.id == table.id);
+            let is_locked = |table: &TableDefinition| locked.contains(&table.id);
             if let Some(table) = catalog.tables.values().find(|it| names.contains(&it.name.schema) && !is_locked(it)) {
                 let message =
                     format!("cannot drop schema {} because it has the table {}", table.name.schema, table.name.name);
@@ -208,7 +213,8 @@ impl Definer<'_> {
         rows: &Snapshot,
     ) -> Result<(TableDefinition, Schema)> {
         let (catalog, mut table) = (self.catalog(), old.clone());
-        changes.iter().try_for_each(|change| self.change(&mut table, change))?;
+        let mut names = Names::of(&table);
+        changes.iter().try_for_each(|change| self.change(&mut table, &mut names, change))?;
         table.checks.sort_by(|a, b| a.name.cmp(&b.name));
 
         // Positions in stored SQL mean nothing in the statement.
@@ -266,7 +272,7 @@ impl Definer<'_> {
             return Ok(());
         }
         let (catalog, mut added) = (self.catalog(), table.clone());
-        added.checks.retain(|check| old.checks.iter().all(|known| known.name != check.name));
+        added.checks.retain(|check| old.checks.binary_search_by(|known| known.name.cmp(&check.name)).is_err());
         let mut planner = Planner::new(&catalog, &[]);
         planner.maker(Arc::new(added), |column, _| column >= old.columns.len())?;
         planner.binder.assumed_utc.map_or(Ok(()), |text| {
@@ -275,10 +281,10 @@ impl Definer<'_> {
         })
     }
 
-    fn change(&mut self, table: &mut TableDefinition, change: &TableChange) -> Result<()> {
+    fn change(&mut self, table: &mut TableDefinition, names: &mut Names, change: &TableChange) -> Result<()> {
         match change {
             TableChange::SetListeners(listeners) => table.listeners.clone_from(listeners),
-            TableChange::AddColumn { column, if_not_exists } if table.position(&column.name).is_some() => {
+            TableChange::AddColumn { column, if_not_exists } if names.columns.contains(&column.name) => {
                 self.skip(
                     *if_not_exists,
                     Error::new(Code::DUPLICATE_COLUMN, format!("column \"{}\" already exists", column.name)),
@@ -290,14 +296,21 @@ impl Definer<'_> {
                     format!("tables can have at most {MAX_COLUMNS} columns"),
                 ));
             }
-            TableChange::AddColumn { column, .. } => table.columns.push(column.clone()),
+            TableChange::AddColumn { column, .. } => {
+                names.columns.insert(column.name.clone());
+                table.columns.push(column.clone());
+            }
             TableChange::AddKey { .. } if !table.key.is_empty() => {
                 let message = format!("multiple primary keys for table \"{}\" are not allowed", table.name.name);
                 return Err(Error::new(Code::INVALID_TABLE_DEFINITION, message));
             }
+            TableChange::AddKey { columns, .. } if columns.len() > MAX_KEY_COLUMNS => {
+                let message = format!("a primary key can have at most {MAX_KEY_COLUMNS} columns");
+                return Err(Error::new(Code::from_text("54011"), message));
+            }
             TableChange::AddKey { name, columns } => {
                 table.key = positions(table, columns, Code::DUPLICATE_COLUMN)?;
-                table.key_name = constraint_name(table, name, "pkey")?;
+                table.key_name = names.constraint(name, format!("{}_pkey", table.name.name))?;
                 for &column in &table.key {
                     table.columns[column].not_null = true;
                     if let ty @ (Type::Json | Type::Jsonb) = table.columns[column].type_name.base {
@@ -309,15 +322,11 @@ impl Definer<'_> {
                 }
             }
             TableChange::AddCheck { name, sql } => {
-                let mut binder = Binder::default();
-                binder.ranges.push(range(table, None));
-                // Only the columns matter here: a fault shows when the whole table is bound.
-                _ = binder.bind(&parse_expression(sql)?);
-                let suffix = match binder.read.first().filter(|_| binder.read.len() == 1) {
-                    Some(&column) => format!("{}_check", table.columns[column].name),
-                    None => "check".into(),
+                let stem = match names.only_column_of(sql, table)? {
+                    Some(column) => format!("{}_{}_check", table.name.name, table.columns[column].name),
+                    None => format!("{}_check", table.name.name),
                 };
-                table.checks.push(Check { name: constraint_name(table, name, &suffix)?, sql: sql.clone() });
+                table.checks.push(Check { name: names.constraint(name, stem)?, sql: sql.clone() });
             }
         }
         Ok(())
@@ -328,20 +337,53 @@ fn no_schema(name: &str) -> Error {
     Error::new(Code::UNDEFINED_SCHEMA, format!("schema \"{name}\" does not exist"))
 }
 
-fn constraint_name(table: &TableDefinition, given: &Option<String>, suffix: &str) -> Result<String> {
-    let is_free = |name: &String| *name != table.key_name && table.checks.iter().all(|check| check.name != *name);
-    let made = format!("{}_{suffix}", table.name.name);
-    let made = &made[..made.floor_char_boundary(60)];
-    let name = match given {
-        Some(name) => Some(name.clone()).filter(is_free),
-        None => [made.to_owned()].into_iter().chain((1..1000).map(|number| format!("{made}{number}"))).find(is_free),
-    };
-    name.ok_or_else(|| {
-        Error::new(
-            Code::DUPLICATE_OBJECT,
-            format!("constraint \"{}\" already exists", given.as_deref().unwrap_or(made)),
-        )
-    })
+/// The names that a table has, kept at hand while a statement adds to them.
+#[derive(Default)]
+struct Names {
+    columns: HashSet<String>,
+    constraints: HashSet<String>,
+    /// For each stem of the names that are made up, the first number that may be free.
+    numbers: HashMap<String, usize>,
+    /// Made for the first check, which comes after every column.
+    range: Option<Range>,
+}
+
+impl Names {
+    fn of(table: &TableDefinition) -> Names {
+        Names {
+            columns: table.columns.iter().map(|column| column.name.clone()).collect(),
+            constraints: table.checks.iter().map(|check| &check.name).chain([&table.key_name]).cloned().collect(),
+            ..Names::default()
+        }
+    }
+
+    /// Takes the given name, or else the first that is free of `stem`, `stem1`, `stem2` and so on.
+    fn constraint(&mut self, given: &Option<String>, stem: String) -> Result<String> {
+        if let Some(name) = given {
+            let exists = || Error::new(Code::DUPLICATE_OBJECT, format!("constraint \"{name}\" already exists"));
+            return self.constraints.insert(name.clone()).then(|| name.clone()).ok_or_else(exists);
+        }
+        let stem = &stem[..stem.floor_char_boundary(MAX_NAME_BYTES)];
+        let number = self.numbers.entry(stem.into()).or_default();
+        loop {
+            let digits = if *number > 0 { number.to_string() } else { String::new() };
+            let name = format!("{}{digits}", &stem[..stem.floor_char_boundary(MAX_NAME_BYTES - digits.len())]);
+            *number += 1;
+            if self.constraints.insert(name.clone()) {
+                return Ok(name);
+            }
+        }
+    }
+
+    /// The column that a check reads, if it reads just one.
+    fn only_column_of(&mut self, sql: &str, table: &TableDefinition) -> Result<Option<usize>> {
+        let mut binder = Binder::default();
+        binder.ranges.push(self.range.take().unwrap_or_else(|| range(table, None)));
+        // Only the columns matter here: a fault shows when the whole table is bound.
+        _ = binder.bind(&parse_expression(sql)?);
+        self.range = binder.ranges.pop();
+        Ok(binder.read.first().copied().filter(|_| binder.read.len() == 1))
+    }
 }
 
 fn schema_of(table: &TableDefinition, fillers: Vec<Option<String>>) -> Schema {

@@ -149,8 +149,7 @@ impl<'a> Planner<'a> {
                 Some(known) => format!("Did you mean {known}?"),
                 None => "SHOW TABLES lists those that do.".into(),
             };
-            let error = Error::new(Code::UNDEFINED_TABLE, format!("relation \"{table}\" does not exist"));
-            error.with_hint(hint).at(table.position)
+            no_table(table).with_hint(hint)
         })
     }
 
@@ -167,13 +166,17 @@ impl<'a> Planner<'a> {
     }
 }
 
+pub fn no_table(table: &TableRef) -> Error {
+    Error::new(Code::UNDEFINED_TABLE, format!("relation \"{table}\" does not exist")).at(table.position)
+}
+
 pub fn has_schema(catalog: &Catalog, schema: &str) -> bool {
     schema == "public" || catalog.namespaces.contains_key(schema)
 }
 
 pub fn range(table: &TableDefinition, alias: Option<&str>) -> Range {
     let columns = table.columns.iter().map(|column| (column.name.clone(), column.type_name)).collect();
-    Range { name: alias.unwrap_or(&table.name.name).into(), columns, offset: 0, qualified: false }
+    Range::new(alias.unwrap_or(&table.name.name), columns)
 }
 
 impl Plan {

@@ -1,7 +1,10 @@
 //! Finding rows, and `SELECT`.
 
 use std::cmp::Ordering;
+use std::iter::repeat_n;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::copy::copy_out;
 use super::plan::{Planner, range};
@@ -152,7 +155,9 @@ impl Planner<'_> {
         self.binder.read.clear();
         self.binder.aggregates = Some(Vec::new());
         let output = self.output(&select.items, expected)?;
-        let order = select.order.iter().map(|order| self.sort_key(order, &output)).collect::<Result<_>>()?;
+        let names =
+            if select.order.is_empty() { HashMap::default() } else { self.output_names(&select.items, &output) };
+        let order = select.order.iter().map(|order| self.sort_key(order, &output, &names)).collect::<Result<_>>()?;
         let aggregates = self.binder.aggregates.take().unwrap_or_default();
         if let Some(&cell) = self.binder.read.first().filter(|_| !aggregates.is_empty()) {
             let (name, _) = &self.binder.ranges[0].columns[cell];
@@ -189,12 +194,7 @@ impl Planner<'_> {
         let ty = types.fold(Type::Int4, Type::max).into();
         nodes.resize(3, Node::constant(Value::Int(1), ty));
         let nodes = nodes.into_iter().map(|node| self.binder.assign(node, ty, &"a bound")).collect::<Result<_>>()?;
-        self.binder.ranges.push(Range {
-            name: alias.into(),
-            columns: vec![(column.into(), ty)],
-            offset: 0,
-            qualified: false,
-        });
+        self.binder.ranges.push(Range::new(alias, vec![(column.into(), ty)]));
         Ok(Input::Series(nodes))
     }
 
@@ -231,10 +231,33 @@ impl Planner<'_> {
         Ok(Output { fields: fields.into(), nodes })
     }
 
+    /// The place of each name in the output, or `None` where it stands for different things.
+    fn output_names<'o>(&self, items: &[Item], output: &'o Output) -> HashMap<&'o str, Option<usize>> {
+        let written = items.iter().flat_map(|item| match item {
+            Item::One { expr, .. } => repeat_n(Some(expr), 1),
+            Item::All(_) => repeat_n(None, self.binder.ranges[0].columns.len()),
+        });
+        let written: Vec<Option<&Expr>> = written.collect();
+        let are_alike = |a: usize, b: usize| match (&output.nodes[a].operation, &output.nodes[b].operation) {
+            (Operation::Column(x), Operation::Column(y)) if x == y => output.nodes[a].ty == output.nodes[b].ty,
+            _ => written[a].is_some() && written[a] == written[b],
+        };
+        let mut names = HashMap::default();
+        for (place, field) in output.fields.iter().enumerate() {
+            let first = names.entry(field.name.as_str()).or_insert(Some(place));
+            *first = first.filter(|&first| are_alike(first, place));
+        }
+        names
+    }
+
     /// A bare name or number is first taken for a column of the output.
-    fn sort_key(&mut self, &Order { ref expr, descending, nulls_first }: &Order, output: &Output) -> Result<SortKey> {
+    fn sort_key(&mut self, order: &Order, output: &Output, names: &HashMap<&str, Option<usize>>) -> Result<SortKey> {
+        let &Order { ref expr, descending, nulls_first } = order;
         let place = match &expr.kind {
-            ExprKind::Column { table: None, name } => output.fields.iter().position(|field| field.name == *name),
+            ExprKind::Column { table: None, name } => {
+                let ambiguous = || Error::new(Code::from_text("42702"), format!("ORDER BY \"{name}\" is ambiguous"));
+                names.get(name.as_str()).map(|place| place.ok_or_else(|| ambiguous().at(expr.position))).transpose()?
+            }
             ExprKind::Literal(Some(number), Type::Int4) => {
                 let place = number.parse::<usize>().ok().filter(|place| (1..=output.nodes.len()).contains(place));
                 let message = || format!("ORDER BY position {number} is not in select list");
@@ -411,10 +434,8 @@ impl Query {
         output: &Row,
         environment: &Environment<'_>,
     ) -> Result<Vec<Value<'static>>> {
-        let value = |key: &SortKey| match key.reads_output {
-            true => key.node.owned(&cells(output), environment),
-            false => key.node.owned(input, environment),
-        };
+        let output = if self.order.iter().any(|key| key.reads_output) { cells(output) } else { Vec::new() };
+        let value = |key: &SortKey| key.node.owned(if key.reads_output { &output[..] } else { input }, environment);
         self.order.iter().map(value).collect()
     }
 

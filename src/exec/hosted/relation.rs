@@ -60,6 +60,6 @@ impl Relation {
         let typed = |column: &RelationColumn| {
             (column.name.clone(), if column.ignore_case { Type::Name } else { Type::from_oid(column.type_oid) }.into())
         };
-        Range { name: name.into(), columns: self.columns.iter().map(typed).collect(), offset: 0, qualified: false }
+        Range::new(name, self.columns.iter().map(typed).collect())
     }
 }

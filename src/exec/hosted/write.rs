@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
+
 use super::plan::{Planner, range};
 use super::query::{Output, Query, Search, cells, matches};
 use super::transaction::{Transaction, Write};
@@ -112,10 +114,10 @@ impl Planner<'_> {
         let mut places = vec![None; table.columns.len()];
         columns.iter().enumerate().for_each(|(place, &column)| places[column] = Some(place));
         let assignments = if let Conflict::Update { assignments, .. } = conflict { &assignments[..] } else { &[] };
+        let resets = assignments.iter().filter(|(_, expr)| matches!(expr.kind, ExprKind::Default));
+        let reset: HashSet<&str> = resets.map(|(target, _)| target.name.as_str()).collect();
         let maker = self.maker(table, |column, name| {
-            let is_reset = |(target, expr): &Assignment| target.name == name && matches!(expr.kind, ExprKind::Default);
-            places[column].is_none_or(|place| values.iter().any(|row| row[place].is_none()))
-                || assignments.iter().any(is_reset)
+            places[column].is_none_or(|place| values.iter().any(|row| row[place].is_none())) || reset.contains(name)
         })?;
         Ok(Insertion { maker, columns, places, values, source: None, on_conflict: OnConflict::Fail, returning: None })
     }
@@ -153,7 +155,7 @@ impl Planner<'_> {
             }
             Conflict::Update { arbiter, assignments, filter } => {
                 names_key(table, arbiter)?;
-                let excluded = Range { name: "excluded".into(), offset: table.columns.len(), ..own.clone() };
+                let excluded = own.again("excluded", table.columns.len(), false);
                 self.binder.ranges = vec![own.clone(), excluded];
                 Ok(OnConflict::Update(self.template(table, assignments)?, self.condition(filter)?))
             }
@@ -220,16 +222,16 @@ pub fn positions<'a>(
     names: impl IntoIterator<Item = &'a Identifier>,
     repeated: Code,
 ) -> Result<Vec<usize>> {
-    let mut positions = Vec::new();
-    for Identifier { name, position } in names {
-        let known = table.columns.iter().map(|column| column.name.as_str());
-        let column = table.position(name).ok_or_else(|| no_column(name, known).at(*position))?;
-        if positions.contains(&column) {
-            return Err(Error::new(repeated, format!("column \"{name}\" specified more than once")).at(*position));
-        }
-        positions.push(column);
-    }
-    Ok(positions)
+    let known = table.columns.iter().map(|column| column.name.as_str());
+    let mut unnamed: HashMap<&str, usize> = known.clone().zip(0..).collect();
+    let fault = |name: &str| match table.position(name) {
+        Some(_) => Error::new(repeated, format!("column \"{name}\" specified more than once")),
+        None => no_column(name, known.clone()),
+    };
+    names
+        .into_iter()
+        .map(|it| unnamed.remove(it.name.as_str()).ok_or_else(|| fault(&it.name).at(it.position)))
+        .collect()
 }
 
 fn given_columns(table: &TableDefinition, names: &[Identifier]) -> Result<Vec<usize>> {
@@ -309,8 +311,9 @@ impl Maker {
             );
             return Err(failure(Code::NOT_NULL_VIOLATION, message));
         }
+        let cells = if self.checks.is_empty() { Vec::new() } else { cells(row) };
         for (node, check) in self.checks.iter().zip(&self.table.checks) {
-            if let Value::Bool(false) = node.evaluate(&cells(row), environment)? {
+            if let Value::Bool(false) = node.evaluate(&cells, environment)? {
                 let message = format!("new row for relation \"{table}\" violates check constraint \"{}\"", check.name);
                 return Err(failure(Code::CHECK_VIOLATION, message));
             }

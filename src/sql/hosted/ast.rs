@@ -248,7 +248,17 @@ pub struct Expr {
     pub position: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Whether two expressions on one table are written alike, wherever they stand.
+impl PartialEq for Expr {
+    fn eq(&self, other: &Expr) -> bool {
+        match (&self.kind, &other.kind) {
+            (ExprKind::Column { name: a, .. }, ExprKind::Column { name: b, .. }) => a == b,
+            (a, b) => a == b,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ExprKind {
     /// A quoted string and NULL have [`Type::Unknown`], until their use decides.
     Literal(Option<String>, Type),
@@ -260,7 +270,10 @@ pub enum ExprKind {
     },
     Default,
     Cast(Box<Expr>, TypeName),
-    Negate(Box<Expr>),
+    Signed {
+        minus: bool,
+        operand: Box<Expr>,
+    },
     Not(Box<Expr>),
     And(Vec<Expr>),
     Or(Vec<Expr>),

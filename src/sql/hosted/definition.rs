@@ -76,8 +76,7 @@ pub fn create(reader: &mut Reader) -> Result<Definition> {
 fn create_table(reader: &mut Reader, if_not_exists: bool) -> Result<CreateTable> {
     let table = names::table(reader)?;
     refuse(reader, &["AS", "PARTITION", "OF"])?;
-    let mut changes = reader.list(element)?.concat();
-    changes.sort_by_key(|change| !matches!(change, TableChange::AddColumn { .. }));
+    let changes = columns_first(reader.list(element)?);
     let mut create =
         CreateTable { table, if_not_exists, changes, max_rows: None, disk_store: None, ignored: Vec::new() };
     placement::clauses(reader, &mut create)?;
@@ -100,7 +99,14 @@ pub fn alter(reader: &mut Reader) -> Result<Definition> {
         let if_not_exists = reader.words(IF_NOT_EXISTS);
         if is_column || if_not_exists { column(reader, if_not_exists) } else { element(reader) }
     })?;
-    Ok(Definition::AlterTable { table, if_exists, changes: changes.concat() })
+    Ok(Definition::AlterTable { table, if_exists, changes: columns_first(changes) })
+}
+
+/// So a constraint may name a column that is written after it.
+fn columns_first(groups: Vec<Vec<TableChange>>) -> Vec<TableChange> {
+    let mut changes = groups.concat();
+    changes.sort_by_key(|change| !matches!(change, TableChange::AddColumn { .. }));
+    changes
 }
 
 pub fn drop(reader: &mut Reader) -> Result<Definition> {

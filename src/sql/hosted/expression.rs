@@ -221,17 +221,16 @@ impl Climber<'_, '_> {
         let kind = match self.reader.one_of("a test", &["IN", "BETWEEN", "LIKE", "ILIKE"])? {
             "IN" => {
                 self.reader.symbol(Token::LParen)?;
-                if is_next(self.reader, Token::RParen) {
-                    return Err(self.reader.expected("an expression"));
-                }
-                ExprKind::In(left.into(), self.until(Token::RParen)?)
+                ExprKind::In(left.into(), self.listed(Token::RParen)?)
             }
             "BETWEEN" => {
+                refuse(self.reader, &["SYMMETRIC", "ASYMMETRIC"])?;
                 let low = self.above(Precedence::Membership)?;
                 self.reader.expect_word("AND")?;
                 ExprKind::Between([left, low, self.above(Precedence::Membership)?].into())
             }
             like => {
+                refuse(self.reader, &["ANY", "SOME", "ALL"])?;
                 let pattern = self.above(Precedence::Membership)?;
                 let escape = match self.reader.word("ESCAPE") {
                     true => self.above(Precedence::Membership)?,
@@ -243,16 +242,22 @@ impl Climber<'_, '_> {
         Ok(not_if(negated, kind, position))
     }
 
-    /// Expressions with commas between them, and then `close`.
+    /// Any number of expressions with commas between them, and then `close`.
     fn until(&mut self, close: Token) -> Result<Vec<Expr>> {
-        let mut items = Vec::new();
-        while !self.reader.consume_token(&close) {
-            if !items.is_empty() && !self.reader.consume_token(&Token::Comma) {
-                return Err(self.reader.expected(&format!("a comma or {close}")));
-            }
+        if self.reader.consume_token(&close) { Ok(Vec::new()) } else { self.listed(close) }
+    }
+
+    /// As [`Climber::until`], with at least one.
+    fn listed(&mut self, close: Token) -> Result<Vec<Expr>> {
+        let mut items = vec![self.any()?];
+        while self.reader.consume_token(&Token::Comma) {
             items.push(self.any()?);
         }
-        Ok(items)
+        if self.reader.consume_token(&close) {
+            Ok(items)
+        } else {
+            Err(self.reader.expected(&format!("a comma or {close}")))
+        }
     }
 
     fn operand(&mut self) -> Result<ExprKind> {
@@ -267,7 +272,7 @@ impl Climber<'_, '_> {
         } else if self.reader.consume_token(&Token::Minus) {
             self.above(Precedence::Sign).map(negative)
         } else if self.reader.consume_token(&Token::Plus) {
-            self.above(Precedence::Sign).map(|operand| operand.kind)
+            self.above(Precedence::Sign).map(|operand| ExprKind::Signed { minus: false, operand: operand.into() })
         } else if self.reader.word("NOT") {
             self.above(Precedence::Not).map(|operand| ExprKind::Not(operand.into()))
         } else if self.reader.word("CASE") {
@@ -327,11 +332,36 @@ impl Climber<'_, '_> {
     }
 
     fn call(&mut self, name: String) -> Result<ExprKind> {
+        refuse(self.reader, &["ALL", "BOTH", "LEADING", "TRAILING", "FROM", "VARIADIC"])?;
         let distinct = self.reader.word("DISTINCT");
         let counts_rows = name == "count" && !distinct && self.reader.consume_tokens(&[Token::Mul, Token::RParen]);
-        let arguments = if counts_rows { Vec::new() } else { self.until(Token::RParen)? };
-        refuse(self.reader, &["OVER", "FILTER"])?;
+        let arguments = match name.as_str() {
+            _ if counts_rows => Vec::new(),
+            "substring" => self.substring()?,
+            "extract" | "position" | "overlay" => {
+                return Err(unsupported(self.reader, &format!("the function {name}")));
+            }
+            _ => self.until(Token::RParen)?,
+        };
+        refuse(self.reader, &["OVER", "FILTER", "WITHIN"])?;
         Ok(ExprKind::Call { name, arguments, distinct })
+    }
+
+    /// Its arguments have commas between them, or are `text [FROM start] [FOR length]` in either order.
+    fn substring(&mut self) -> Result<Vec<Expr>> {
+        let text = self.any()?;
+        if self.reader.consume_token(&Token::Comma) {
+            return Ok([text].into_iter().chain(self.listed(Token::RParen)?).collect());
+        }
+        let mut clause = |word| self.reader.word(word).then(|| self.any()).transpose();
+        let (start, length) = (clause("FROM")?, clause("FOR")?);
+        let one = Expr { kind: number("1".into()), position: text.position };
+        let bounds = match (if start.is_some() { start } else { clause("FROM")? }, length) {
+            (None, Some(length)) => [Some(one), Some(cast_to(length, Type::Int4.into()))],
+            (start, length) => [start, length],
+        };
+        self.reader.symbol(Token::RParen)?;
+        Ok([text].into_iter().chain(bounds.into_iter().flatten()).collect())
     }
 }
 
@@ -403,7 +433,7 @@ fn negative(operand: Expr) -> ExprKind {
         ExprKind::Literal(Some(text), ty) if ty.is_number() => {
             number(text.strip_prefix('-').map_or_else(|| format!("-{text}"), Into::into))
         }
-        _ => ExprKind::Negate(operand.into()),
+        _ => ExprKind::Signed { minus: true, operand: operand.into() },
     }
 }
 

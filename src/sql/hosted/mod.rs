@@ -13,7 +13,7 @@ mod types;
 
 pub use ast::*;
 pub use expression::{MAX_DEPTH, parse_expr};
-pub use names::quote;
+pub use names::{MAX_NAME_BYTES, quote};
 use sqlparser::tokenizer::Token;
 pub use types::{Type, TypeName};
 

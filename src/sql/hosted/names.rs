@@ -9,7 +9,7 @@ use crate::error::{Code, Error, Result};
 use crate::sql::Reader;
 
 /// PostgreSQL's, so that a name that works here works in a mirror.
-const MAX_NAME_BYTES: usize = 63;
+pub const MAX_NAME_BYTES: usize = 63;
 const MAX_STRING_LENGTH: u32 = 10 << 20;
 
 /// The words that PostgreSQL takes as the name of a table or column only in quotes, in order.
