@@ -1,5 +1,7 @@
 //! The functions, and the operators that work as functions. Each gives NULL if an argument is NULL.
 
+use foldhash::HashSet;
+
 use super::cast::{Coercion, cast};
 use super::decimal::Rounding;
 use super::node::{Environment, Function, Varies};
@@ -60,9 +62,12 @@ const FUNCTIONS: &[Signature] = &[
     pure("octet_length", &[Text], Int4, |a, _| count(a[0].as_str().len())),
     pure("octet_length", &[Char], Int4, |a, _| count(a[0].as_str().len())),
     pure("length octet_length", &[Bytea], Int4, |a, _| count(a[0].as_str().len() / 2 - 1)),
-    pure("trim btrim", &[Text], Text, |a, _| text(a[0].as_str().trim_matches(' '))),
+    pure("btrim", &[Text], Text, |a, _| text(a[0].as_str().trim_matches(' '))),
     pure("ltrim", &[Text], Text, |a, _| text(a[0].as_str().trim_start_matches(' '))),
     pure("rtrim", &[Text], Text, |a, _| text(a[0].as_str().trim_end_matches(' '))),
+    pure("btrim", &[Text, Text], Text, |a, _| text(a[0].as_str().trim_matches(among(&a[1])))),
+    pure("ltrim", &[Text, Text], Text, |a, _| text(a[0].as_str().trim_start_matches(among(&a[1])))),
+    pure("rtrim", &[Text, Text], Text, |a, _| text(a[0].as_str().trim_end_matches(among(&a[1])))),
     pure("substring", &[Text, Text], Text, |_, _| Err(no_patterns())),
     pure("substring", &[Text, Text, Text], Text, |_, _| Err(no_patterns())),
     pure("substr substring", &[Text, Int4], Text, |a, _| substring(a[0].as_str(), a[1].as_int(), i64::MAX / 2)),
@@ -111,7 +116,7 @@ const LACKED: &str = "age array_agg ascii bit_length bool_and bool_or chr concat
 /// Why [`find`] found nothing.
 pub fn missing(name: &str, given: &[Type]) -> Error {
     let call = format!("{name}({})", given.iter().map(Type::to_string).collect::<Vec<_>>().join(", "));
-    let error = match LACKED.split(' ').any(|lacked| lacked == name) {
+    let error = match LACKED.split(' ').any(|lacked| lacked == name) || given.first() == Some(&Bytea) {
         true => Error::new(Code::NOT_SUPPORTED, format!("function {call} is not supported on hosted tables")),
         false => Error::new(Code::UNDEFINED_FUNCTION, format!("function {call} does not exist")),
     };
@@ -141,6 +146,11 @@ fn float(value: &Value<'_>, function: fn(f64) -> f64) -> Result<Value<'static>> 
 
 fn round(arguments: &[Value<'_>], mode: Rounding) -> Result<Value<'static>> {
     number::round(arguments[0].clone().into_owned(), arguments.get(1).map_or(0, Value::as_int), mode)
+}
+
+fn among(characters: &Value<'_>) -> impl Fn(char) -> bool + use<> {
+    let characters: HashSet<char> = characters.as_str().chars().collect();
+    move |character| characters.contains(&character)
 }
 
 fn concatenate(a: &str, b: &str) -> Result<Value<'static>> {

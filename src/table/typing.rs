@@ -24,6 +24,10 @@ fn operands(a: Type, b: Type) -> Option<Type> {
 }
 
 pub fn no_operator(symbol: &str, left: Type, right: Type) -> Error {
+    if left == Type::Jsonb && (right == Type::Jsonb || symbol == "-") {
+        return Error::new(Code::NOT_SUPPORTED, format!("the operator {symbol} is not supported on hosted jsonb"))
+            .with_hint("Take out a member with ->>, and work on that.");
+    }
     Error::new(Code::UNDEFINED_FUNCTION, format!("operator does not exist: {left} {symbol} {right}"))
         .with_hint("No operator matches the given name and argument types. You might need to add explicit type casts.")
 }

@@ -60,6 +60,14 @@ async fn sql_that_the_engine_lacks_is_refused_with_a_hint() {
         "SELECT trim(BOTH 'x' FROM 'a')",
         "SELECT extract(year FROM now())",
         "SELECT md5('a')",
+        "SELECT left('a', 1)",
+        "SELECT count(n ORDER BY n) FROM t",
+        "SELECT '{}'::jsonb ? 'a'",
+        "SELECT '{}'::jsonb - 'a'",
+        "SELECT ~1",
+        "SELECT '{1}'::int[]",
+        "SELECT '::1'::inet",
+        "SELECT current_timestamp(0)",
         "SET TimeZone = 'Asia/Tokyo'; ALTER TABLE t ADD COLUMN z timestamptz DEFAULT '2027-01-31'",
     ] {
         let failure = client.error(sql).await;

@@ -72,6 +72,9 @@ SELECT E'\uD83Dx'
 SELECT 'a'||/* comment */'b', '||/* text */', 4//* c */2, 2*/**/3 -- ||/*
 SELECT +1, + 1.50::numeric(3,2), +'1.5', - +1, -interval '1 month -2 days 03:00'
 SELECT +true
+SELECT 1 = 1 = true
+SELECT count()
+SELECT trim(' a '), trim('xyaxéx', 'éxy'), ltrim('xax', 'x'), rtrim('xax', 'x')
 SELECT +'a'::text
 SELECT -'1'
 SELECT x, +x FROM generate_series(3, 1, -1) x ORDER BY +1, x DESC

@@ -273,7 +273,8 @@ impl Planner<'_> {
         let ty = node.ty.base;
         if !table::is_ordered(ty) {
             let message = format!("could not identify an ordering operator for type {ty}");
-            return Err(Error::new(Code::UNDEFINED_FUNCTION, message).at(expr.position));
+            let code = if ty == Type::Jsonb { Code::NOT_SUPPORTED } else { Code::UNDEFINED_FUNCTION };
+            return Err(Error::new(code, message).at(expr.position));
         }
         Ok(SortKey { node: self.binder.comparable(node, ty)?, reads_output: place.is_some(), descending, nulls_first })
     }

@@ -104,9 +104,7 @@ impl Climber<'_, '_> {
             Token::Word(_) if ["IS", "ISNULL", "NOTNULL"].iter().any(|word| reader.peek_word(word)) => Precedence::Is,
             Token::Word(_) if ["IN", "BETWEEN", "LIKE", "ILIKE", "SIMILAR"].iter().any(tests) => Precedence::Membership,
             Token::Word(_) if reader.peek_word("COLLATE") || reader.peek_words(&["AT", "TIME"]) => Precedence::Other,
-            Token::Tilde | Token::TildeAsterisk | Token::ExclamationMarkTilde | Token::Caret => Precedence::Other,
-            Token::Ampersand | Token::Pipe | Token::ShiftLeft | Token::ShiftRight => Precedence::Other,
-            Token::AtArrow | Token::ArrowAt | Token::HashArrow | Token::HashLongArrow => Precedence::Other,
+            ref token if is_lacked_operator(token) => Precedence::Other,
             _ => return None,
         })
     }
@@ -154,7 +152,11 @@ impl Climber<'_, '_> {
     }
 
     fn cast(&mut self, operand: Expr) -> Result<ExprKind> {
-        Ok(ExprKind::Cast(operand.into(), names::type_name(self.reader)?))
+        let ty = names::type_name(self.reader)?;
+        if is_next(self.reader, Token::LBracket) {
+            return Err(unsupported(self.reader, "an array outside ANY and ALL"));
+        }
+        Ok(ExprKind::Cast(operand.into(), ty))
     }
 
     /// What follows `IS`.
@@ -190,7 +192,11 @@ impl Climber<'_, '_> {
             Comparison::NotEqual if self.reader.word("ALL") => Ok(not_if(true, self.array(left)?, position)),
             _ => {
                 refuse(self.reader, &["ANY", "SOME", "ALL"])?;
-                Ok(ExprKind::Compare(comparison, [left, self.above(Precedence::Comparison)?].into()))
+                let right = self.above(Precedence::Comparison)?;
+                if self.next_precedence() == Some(Precedence::Comparison) {
+                    return Err(self.reader.expected("AND or OR between two comparisons"));
+                }
+                Ok(ExprKind::Compare(comparison, [left, right].into()))
             }
         }
     }
@@ -253,6 +259,7 @@ impl Climber<'_, '_> {
         while self.reader.consume_token(&Token::Comma) {
             items.push(self.any()?);
         }
+        refuse(self.reader, &["FROM", "ORDER"])?;
         if self.reader.consume_token(&close) {
             Ok(items)
         } else {
@@ -301,7 +308,10 @@ impl Climber<'_, '_> {
         if ["SELECT", "EXISTS", "WITH"].iter().any(|word| self.reader.peek_word(word)) {
             return Err(unsupported(self.reader, "a subquery"));
         }
-        refuse(self.reader, &["ARRAY"])?;
+        refuse(self.reader, &["ARRAY", "LEFT", "RIGHT"])?;
+        if is_lacked_operator(&self.reader.peek_token_ref().token) {
+            return Err(unsupported(self.reader, "this operator"));
+        }
         if self.reader.word("CAST") {
             self.reader.symbol(Token::LParen)?;
             let operand = self.any()?;
@@ -314,6 +324,9 @@ impl Climber<'_, '_> {
         };
         if let Some(name) = NILADIC.iter().find(|name| takes(name)) {
             _ = self.reader.consume_tokens(&[Token::LParen, Token::RParen]);
+            if is_next(self.reader, Token::LParen) {
+                return Err(unsupported(self.reader, &format!("a precision after {name}")));
+            }
             return Ok(call(name, Vec::new()));
         }
         if !names::is_name_next(self.reader) {
@@ -337,8 +350,14 @@ impl Climber<'_, '_> {
         let counts_rows = name == "count" && !distinct && self.reader.consume_tokens(&[Token::Mul, Token::RParen]);
         let arguments = match name.as_str() {
             _ if counts_rows => Vec::new(),
+            "count" if is_next(self.reader, Token::RParen) => {
+                return Err(
+                    Error::new(Code::WRONG_OBJECT_TYPE, "write count(*) to count rows").at(self.reader.position())
+                );
+            }
             "substring" => self.substring()?,
-            "extract" | "position" | "overlay" => {
+            "trim" => return self.call("btrim".into()),
+            "extract" | "position" | "overlay" | "row" => {
                 return Err(unsupported(self.reader, &format!("the function {name}")));
             }
             _ => self.until(Token::RParen)?,
@@ -389,6 +408,12 @@ fn literal(reader: &mut Reader) -> Result<Option<ExprKind>> {
     };
     reader.advance_token();
     Ok(Some(kind))
+}
+
+/// Any of PostgreSQL's other operators, such as `~`, `@>` and `?`.
+fn is_lacked_operator(token: &Token) -> bool {
+    matches!(token, Token::ShiftLeft | Token::ShiftRight | Token::ArrowAt)
+        || !matches!(token, Token::Word(_)) && token.to_string().starts_with(['~', '!', '@', '#', '^', '&', '|', '?'])
 }
 
 fn touches_word(reader: &Reader) -> bool {

@@ -23,7 +23,7 @@ use crate::error::{Code, Error, Result};
 /// Statements that PostgreSQL has and hosted tables lack.
 const UNSUPPORTED: &[&str] = &[
     "WITH", "MERGE", "EXPLAIN", "VALUES", "DECLARE", "FETCH", "DO", "LOCK", "GRANT", "REVOKE", "COMMENT", "LISTEN",
-    "NOTIFY", "PREPARE", "EXECUTE", "REFRESH",
+    "NOTIFY", "PREPARE", "EXECUTE", "REFRESH", "TABLE",
 ];
 
 /// Reads one statement, up to its end.

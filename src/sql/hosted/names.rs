@@ -264,10 +264,11 @@ pub fn type_name(reader: &mut Reader) -> Result<TypeName> {
         return Ok(ty);
     }
     let (position, name) = (reader.position(), reader.identifier()?);
-    Err(Error::new(Code::UNDEFINED_OBJECT, format!("type \"{name}\" does not exist in hosted tables"))
-        .at(position)
-        .with_hint(
-            "The types are boolean, smallint, integer, bigint, numeric, real, double precision, char, varchar, text, \
+    const LACKED: &str = "bit cidr inet macaddr money name oid point regclass timetz tsvector varbit xml";
+    let code =
+        if LACKED.split(' ').any(|lacked| lacked == name) { Code::NOT_SUPPORTED } else { Code::UNDEFINED_OBJECT };
+    Err(Error::new(code, format!("type \"{name}\" does not exist in hosted tables")).at(position).with_hint(
+        "The types are boolean, smallint, integer, bigint, numeric, real, double precision, char, varchar, text, \
          bytea, date, time, timestamp, timestamptz, uuid, json and jsonb.",
-        ))
+    ))
 }

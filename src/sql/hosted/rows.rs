@@ -28,14 +28,15 @@ pub fn select(reader: &mut Reader) -> Result<Select> {
             reader.one_of("FIRST", &["FIRST", "NEXT"])?;
             let one = Expr { kind: ExprKind::Literal(Some("1".into()), super::Type::Int4), position: 0 };
             select.limit = Some(if reader.peek_word("ROW") { one } else { parse_expr(reader)? });
-            reader.one_of("ROWS", &["ROWS", "ROW"]).and_then(|_| reader.expect_word("ONLY"))?;
+            reader.one_of("ROWS", &["ROWS", "ROW"]).and_then(|_| refuse(reader, &["WITH"]))?;
+            reader.expect_word("ONLY")?;
         } else if select.offset.is_none() && reader.word("OFFSET") {
             select.offset = Some(parse_expr(reader)?);
             _ = reader.word("ROWS") || reader.word("ROW");
         } else if reader.words(&["FOR", "UPDATE"]) || reader.words(&["FOR", "NO", "KEY", "UPDATE"]) {
             select.for_update = true;
         } else {
-            return refuse(reader, &["FOR", "NOWAIT", "SKIP"]).map(|()| select);
+            return refuse(reader, &["FOR", "OF", "NOWAIT", "SKIP"]).map(|()| select);
         }
     }
 }
@@ -88,6 +89,7 @@ fn filter(reader: &mut Reader) -> Result<Option<Expr>> {
 
 fn order(reader: &mut Reader) -> Result<Order> {
     let expr = parse_expr(reader)?;
+    refuse(reader, &["USING"])?;
     let descending = !reader.word("ASC") && reader.word("DESC");
     let nulls_first = reader.words(&["NULLS", "FIRST"]) || !reader.words(&["NULLS", "LAST"]) && descending;
     Ok(Order { expr, descending, nulls_first })
@@ -127,6 +129,7 @@ fn conflict(reader: &mut Reader) -> Result<Conflict> {
         false => Some(columns(reader)?).filter(|columns| !columns.is_empty()).map(Arbiter::Columns),
     };
     let position = reader.position();
+    refuse(reader, &["WHERE"])?;
     reader.expect_word("DO")?;
     if reader.one_of("NOTHING or UPDATE", &["NOTHING", "UPDATE"])? == "NOTHING" {
         return Ok(Conflict::Skip(arbiter));
