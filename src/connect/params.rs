@@ -1,5 +1,6 @@
 //! `INITPARAMS` as a listener or a source uses it: with its file read and its variables expanded.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -16,7 +17,8 @@ const BYTE_ORDER_MARK: &str = "\u{feff}";
 #[derive(Clone)]
 pub struct Params {
     keys: Keys,
-    values: Vec<(String, String)>,
+    /// Each key with its value, by the key in lower case.
+    values: BTreeMap<String, (String, String)>,
     secret_key: [u8; 32],
 }
 
@@ -29,7 +31,7 @@ pub struct Login {
 impl Params {
     /// What is given beside `file=` wins over what is in the file.
     pub fn parse(text: &str, keys: &Keys, secret_key: &[u8; 32]) -> Result<Params> {
-        let mut params = Params { keys: *keys, values: Vec::new(), secret_key: *secret_key };
+        let mut params = Params { keys: *keys, values: BTreeMap::new(), secret_key: *secret_key };
         let inline = keys.resolve(text)?;
         if let Some((_, path)) = inline.iter().find(|(key, _)| key == FILE) {
             let shown = if keys.is_shown(FILE, &path.replace(' ', "")) { path } else { HIDDEN };
@@ -60,7 +62,7 @@ impl Params {
 
     /// A properties file that another program shares. The keys that are not among `keys` are returned, not refused.
     pub fn from_shared_file(path: &Path, keys: &Keys, secret_key: &[u8; 32]) -> Result<(Params, Vec<String>)> {
-        let mut params = Params { keys: *keys, values: Vec::new(), secret_key: *secret_key };
+        let mut params = Params { keys: *keys, values: BTreeMap::new(), secret_key: *secret_key };
         let mut others = Vec::new();
         for (_, key, value) in read_properties(path)? {
             match keys.spelling(&key) {
@@ -86,14 +88,12 @@ impl Params {
 
     fn set(&mut self, key: String, value: &str) -> Result<()> {
         let value = expand(value).map_err(|error| error.context(format!("parameter \"{key}\"")))?;
-        self.values.retain(|(earlier, _)| !earlier.eq_ignore_ascii_case(&key));
-        self.values.push((key, value));
+        self.values.insert(key.to_ascii_lowercase(), (key, value));
         Ok(())
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        let found = self.values.iter().find(|(name, value)| name.eq_ignore_ascii_case(key) && !value.is_empty());
-        found.map(|(_, value)| value.as_str())
+        self.values.get(&key.to_ascii_lowercase()).map(|(_, value)| value.as_str()).filter(|value| !value.is_empty())
     }
 
     pub fn required(&self, key: &str) -> Result<&str> {
@@ -127,7 +127,7 @@ impl Params {
 
     /// The keys that begin with `prefix`, without it, and their values.
     pub fn prefixed<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
-        self.values.iter().filter_map(move |(key, value)| Some((key.strip_prefix(prefix)?, value.as_str())))
+        self.values.values().filter_map(move |(key, value)| Some((key.strip_prefix(prefix)?, value.as_str())))
     }
 
     /// `password`, or `secret` decrypted for `user`.

@@ -2,6 +2,8 @@
 //!
 //! A comma ends a value only where `key=` follows it, or between positional parts.
 
+use std::collections::HashSet;
+
 use super::{HIDDEN, Url, invalid, redact_url};
 use crate::error::{Error, Result};
 
@@ -45,13 +47,13 @@ impl Keys {
 
     /// Each value under the manual's spelling of its key.
     pub(super) fn resolve<'a>(&self, text: &'a str) -> Result<Vec<(String, &'a str)>> {
-        let mut resolved: Vec<(String, &str)> = Vec::new();
+        let (mut resolved, mut given) = (Vec::<(String, &str)>::new(), HashSet::new());
         for (index, part) in self.split(text).into_iter().enumerate() {
             let Some(key) = self.spelling(part.key) else {
                 let follows_secret = resolved.last().is_some_and(|(key, value)| !self.ends_harmlessly(key, value));
                 return Err(self.unknown(&part, &format!("part {} of INITPARAMS", index + 1), follows_secret));
             };
-            if resolved.iter().any(|(earlier, _)| earlier.eq_ignore_ascii_case(&key)) {
+            if !given.insert(key.to_ascii_lowercase()) {
                 return Err(invalid(format!("parameter \"{key}\" is given twice")));
             }
             resolved.push((key, part.value));
