@@ -77,7 +77,11 @@ async fn undo(cluster: &Arc<Cluster>) -> Result<()> {
 
 /// As psql would with `ON_ERROR_STOP`: each statement commits unless a `BEGIN` is open.
 async fn run_script(path: &Path, services: &Services) -> Result<()> {
-    let script = std::fs::read_to_string(path).map_err(|cause| Error::io(path, cause))?;
+    let script = String::from_utf8(std::fs::read(path).map_err(|cause| Error::io(path, cause))?).map_err(|cause| {
+        let line = cause.as_bytes()[..cause.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
+        Error::new(Code::INVALID_CHARACTER, format!("{}, line {line}: this is not UTF-8", path.display()))
+            .with_hint("Save the file as UTF-8.")
+    })?;
     let script = script.trim_start_matches('\u{feff}');
     let locate = |error: Error, start: usize| {
         let before = error.position.map_or(start, |position| position - 1);

@@ -81,6 +81,8 @@ async fn init_runs_once_and_from_its_top_after_a_failure() {
         let log = server.failed_launch().await;
         assert!(log.contains(complaint) && !log.contains("ready for clients"), "{log}");
     }
+    server.write("setup.sql", b"SELECT 1;\r\nSELECT 'caf\xe9';");
+    assert!(server.failed_launch().await.contains("setup.sql, line 2: this is not UTF-8"));
     server.write("setup.sql", format!("{start}INSERT INTO app.t VALUES (2)"));
     server.launch().await;
     server.crash_and_restart().await;
