@@ -8,6 +8,7 @@ mod database;
 mod delivery;
 mod event_table;
 mod hosted;
+mod manual;
 mod outputs;
 mod protocol;
 mod stored;

@@ -1,18 +1,15 @@
 //! The cold backup of the manual, and its restore.
 
-use std::process::Command;
-
 use super::{AUDITED_TABLE, events, flush};
-use crate::support::{Postgres, Server, run};
+use crate::support::{Postgres, Server, example, run, shell};
 
-async fn shell(server: &Server, script: &str) {
-    let mut command = Command::new("sh");
-    command.current_dir(server.path("")).args(["-ec", script]);
-    run(command, "").await.success();
+async fn back_up(server: &Server) {
+    run(shell(server.path(""), &example("back-up", &[])), "").await.success();
 }
 
-const BACK_UP: &str = "tar -cf backup.tar data";
-const RESTORE: &str = "rm -rf data; tar -xf backup.tar";
+async fn restore(server: &Server) {
+    run(shell(server.path(""), &example("restore", &[])), "").await.success();
+}
 
 #[tokio::test]
 async fn a_backup_restored_elsewhere_has_the_definitions_rows_and_backlog() {
@@ -23,12 +20,12 @@ async fn a_backup_restored_elsewhere_has_the_definitions_rows_and_backlog() {
     client.run(&format!("INSERT INTO t SELECT n, '{}' FROM generate_series(1, 3000) n", "x".repeat(1000))).await;
     let definitions = client.rows("SHOW CREATE ALL").await;
     server.stop().await;
-    shell(&server, BACK_UP).await;
+    back_up(&server).await;
 
     let restored = Server::stopped();
     std::fs::rename(server.path("backup.tar"), restored.path("backup.tar")).unwrap();
     drop(server);
-    shell(&restored, RESTORE).await;
+    restore(&restored).await;
     let restored = restored.started().await;
     let client = restored.client().await;
     assert_eq!(client.rows("SHOW CREATE ALL").await, definitions);
@@ -51,14 +48,14 @@ async fn a_target_that_is_ahead_of_an_old_backup_blocks_until_its_listener_is_ma
     server.client().await.run(&format!("{listener}; {table}; INSERT INTO t VALUES (1)")).await;
     server.client().await.run("CALL SYS.STOP_ASYNC_EVENT_LISTENER('l')").await;
     server.stop().await;
-    shell(&server, BACK_UP).await;
+    back_up(&server).await;
     server.launch().await;
     let client = server.client().await;
     client.run("CALL SYS.START_ASYNC_EVENT_LISTENER('l'); INSERT INTO t VALUES (2)").await;
     flush(&client, "l").await;
     server.stop().await;
 
-    shell(&server, RESTORE).await;
+    restore(&server).await;
     server.launch().await;
     let client = server.client().await;
     // These take sequences that the target has seen already.
@@ -88,14 +85,14 @@ async fn a_source_that_is_ahead_of_an_old_backup_blocks_until_it_is_resynced() {
     let client = server.client().await;
     client.run(&format!("{AUDITED_TABLE}; {source}")).await;
     server.stop().await;
-    shell(&server, BACK_UP).await;
+    back_up(&server).await;
     server.launch().await;
     shop.run("INSERT INTO a VALUES (1)").await;
     let written = shop.value("SELECT pg_current_wal_lsn()").await;
     shop.wait_for_rows(&format!("SELECT confirmed_flush_lsn >= '{written}' FROM pg_replication_slots"), &["t"]).await;
     server.stop().await;
 
-    shell(&server, RESTORE).await;
+    restore(&server).await;
     server.launch().await;
     let client = server.client().await;
     client.wait_for_rows("SELECT state, last_error LIKE '%RESYNC_SOURCE%' FROM sys.sources", &["blocked|t"]).await;

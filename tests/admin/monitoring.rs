@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::{AUDITED_TABLE, REJECTING_PROGRAM, Web, flush, project_file};
 use crate::cluster::group::Group;
-use crate::support::{PASSWORD, Server, eventually, eventually_eq, run};
+use crate::support::{PASSWORD, Server, eventually, eventually_eq, example, run};
 
 /// One listener that has delivered, and one, with markup for a name, that is blocked.
 async fn busy_server() -> (Server, Web) {
@@ -92,7 +92,7 @@ async fn a_member_without_a_quorum_is_healthy_but_not_ready_and_its_views_answer
 #[tokio::test]
 #[ignore = "needs promtool"]
 async fn promtool_accepts_the_metrics_and_the_rules_that_name_them() {
-    let (_server, web) = busy_server().await;
+    let (server, web) = busy_server().await;
     let metrics = web.get("/metrics").await;
     for line in [
         r#"aftercommit_listener_delivered_events_total{listener="AUDIT"} 3"#,
@@ -107,7 +107,8 @@ async fn promtool_accepts_the_metrics_and_the_rules_that_name_them() {
     };
     run(promtool(&["metrics"]), &metrics).await.success();
     let rules = project_file("docs/prometheus-alerts.yml");
-    run(promtool(&["rules", &rules]), "").await.success();
+    let config = server.write("prometheus.yml", example("prometheus", &[("prometheus-alerts.yml", &rules)]));
+    assert!(run(promtool(&["config", config.to_str().unwrap()]), "").await.success().contains("rules found"));
 
     let [rules, manual] =
         [rules, project_file("docs/monitoring.md")].map(|path| std::fs::read_to_string(path).unwrap());

@@ -1,6 +1,7 @@
 //! `CacheSynchronizer` against a real Redis, and outbound TLS against each kind of server.
 
 mod descriptor;
+mod examples;
 mod faults;
 mod modes;
 mod redis_server;

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Child, Stdio};
 
 use rustix::process::{Pid, kill_process_group};
@@ -21,12 +20,13 @@ impl Drop for Shell {
     }
 }
 
-/// The shell blocks of the recipe as they are typed, but on ports that are free.
+/// The shell blocks of the recipe as they are typed, but on ports that are free, with a look at the status page.
 fn recipe() -> String {
-    let page = include_str!("../../README.md");
-    let section = page.split("\n## ").find(|section| section.starts_with("A cluster")).unwrap();
-    let mut script: String = section.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
-    let ports: BTreeMap<_, _> = [1541, 1542, 1543, 1551, 1552, 1553].map(|port| (port, free_port())).into();
+    let page = "curl -fsS --cacert tls.crt -u admin:change-me https://127.0.0.1:1563/\n".into();
+    let mut script =
+        [example("cluster-start", &[]), example("cluster-mirror", &[]), page, example("cluster-failover", &[])]
+            .concat();
+    let ports: BTreeMap<_, _> = [1541, 1542, 1543, 1551, 1552, 1553, 1563].map(|port| (port, free_port())).into();
     for port in ports.keys() {
         script = script.replace(&port.to_string(), &format!("<{port}>"));
     }
@@ -34,23 +34,21 @@ fn recipe() -> String {
 }
 
 #[tokio::test]
-#[ignore = "needs PostgreSQL"]
+#[ignore = "needs PostgreSQL, openssl and curl"]
 async fn the_recipe_ends_with_an_equal_target_after_its_primary_is_killed_under_load() {
     let (postgres, directory) = (Postgres::start().await, TempDir::with_prefix("aftercommit-test-").unwrap());
     let target = postgres.create_database("target").await;
-    let programs = [Path::new(env!("CARGO_BIN_EXE_aftercommit")), &pg_program("pgbench")];
-    let programs = programs.map(|program| program.parent().unwrap().display().to_string()).join(":");
     let log = directory.path().join("output");
     let output = File::create(&log).unwrap();
-    let mut shell = std::process::Command::new("bash");
-    shell.args(["-e", "-c", &recipe()]).current_dir(directory.path()).process_group(0);
-    shell.env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap())).env("TARGET", postgres.url("target"));
+    let mut shell = shell(directory.path(), &recipe());
+    shell.env("TARGET", postgres.url("target")).process_group(0);
     let mut shell =
         Shell(shell.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap());
 
     let status = eventually_some("the end of the recipe", async || shell.0.try_wait().unwrap()).await;
     let text = std::fs::read_to_string(&log).unwrap();
     assert!(status.success() && text.contains("member B takes over listener MIRROR from A"), "{text}");
+    assert!(text.contains("public.pgbench_accounts</"), "the status page lacks the tables: {text}");
     assert_eq!(text.replace(' ', "").matches("|0|0|0|").count(), 4, "{text}");
     let balances =
         "SELECT (SELECT sum(abalance) FROM pgbench_accounts) = sum(delta), count(*) > 0 FROM pgbench_history";

@@ -234,6 +234,8 @@ async fn avro_schemas_are_registered_as_they_evolve_until_one_is_incompatible() 
         "{subjects:?}"
     );
 
+    super::examples::run_those_of_kafka(&broker.address, &registry.url, &postgres).await;
+
     source.run("ALTER TABLE crate ALTER note TYPE int USING 0; INSERT INTO crate VALUES (4, '2031-03-06', 1)").await;
     let error = trouble(&client, "blocked", "refuses the schema").await;
     assert!(error.contains("(id)=(4)") && error.contains("avro.public.crate-value"), "{error}");

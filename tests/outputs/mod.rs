@@ -6,6 +6,7 @@ mod broker;
 mod debezium;
 #[cfg(feature = "kafka")]
 mod everything;
+mod examples;
 mod files;
 mod json;
 #[cfg(feature = "kafka")]

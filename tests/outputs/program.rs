@@ -1,11 +1,10 @@
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::json;
 
 use super::{assert_has, flush, ids, insert, listen, read_lines, serve, trouble};
-use crate::support::{Server, eventually};
+use crate::support::{PROJECT, Server, eventually, example};
 
 /// A program that answers `init` with `ready`, runs `on_batch` for each batch, and then records and accepts it.
 fn with_program(ready: &str, on_batch: &str) -> Server {
@@ -33,10 +32,12 @@ for request in map(json.loads, sys.stdin):
 
 #[tokio::test]
 async fn the_python_example_audits_changes() {
-    let server = Server::stopped().with_args(&["--listener-dir", concat!(env!("CARGO_MANIFEST_DIR"), "/examples")]);
-    let (server, client) = serve(server, "audit.py", "path=audit.log", "").await;
+    let server = Server::stopped().with_args(&["--listener-dir", &format!("{PROJECT}/examples")]).started().await;
+    let client = server.client().await;
+    client.run(&example("program", &[])).await;
+    client.run("CREATE TABLE t (id int PRIMARY KEY, v text) ASYNCEVENTLISTENER (audit)").await;
     client.run("INSERT INTO t VALUES (1, 'größe')").await;
-    flush(&client, "l").await;
+    flush(&client, "audit").await;
     assert_eq!(
         read_lines(&[server.path("audit.log")]),
         [json!([1, "I", "public.t", {"id": 1}, {"id": 1, "v": "größe"}])]
@@ -47,10 +48,8 @@ async fn the_python_example_audits_changes() {
 #[ignore = "needs cargo build --examples"]
 async fn the_rust_example_embeds_the_server() {
     let mut server = Server::stopped();
-    let serve = server.command();
-    let mut example = Command::new(Path::new(serve.get_program()).with_file_name("examples/embedded"));
-    example.args(serve.get_args()).current_dir(server.path("")).envs(server.env.clone());
-    server.spawn_as(example);
+    let built = Path::new(env!("CARGO_BIN_EXE_aftercommit")).with_file_name("examples/embedded");
+    server.spawn_shell(&example("embedded", &[("cargo run --example embedded --", &format!("'{}'", built.display()))]));
     server.ready().await;
     let client = server.client().await;
     listen(&client, "l", "example.KeyPrinter", "changed:", "").await;

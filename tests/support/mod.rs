@@ -4,6 +4,7 @@
 //! Helpers panic rather than return errors. Tests are `#[tokio::test]`s.
 
 mod client;
+mod manual;
 mod mariadb;
 mod postgres;
 mod process;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Failure};
+pub use manual::{Block, PROJECT, blocks, example, shell};
 pub use mariadb::MariaDb;
 pub use postgres::{Postgres, pg_program, pgbench, psql};
 pub use process::{Output, Process, Signal, free_port, run, wait_for_port};

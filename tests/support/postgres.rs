@@ -24,12 +24,15 @@ const SETTINGS: &[&str] = &[
 ];
 
 pub fn pg_program(name: &str) -> PathBuf {
+    pg_directory().expect("PostgreSQL's server is missing: tests/run installs it").join(name)
+}
+
+pub(super) fn pg_directory() -> Option<PathBuf> {
     let debian = || {
-        let releases = fs::read_dir("/usr/lib/postgresql").expect("PostgreSQL is missing: tests/run installs it");
+        let releases = fs::read_dir("/usr/lib/postgresql").ok()?;
         releases.map(|release| release.unwrap().path().join("bin")).filter(|bin| bin.join("initdb").exists()).max()
     };
-    let directory = std::env::var_os("PG_BINDIR").map(PathBuf::from).or_else(debian);
-    directory.expect("PostgreSQL's server is missing: tests/run installs it").join(name)
+    std::env::var_os("PG_BINDIR").map(PathBuf::from).or_else(debian)
 }
 
 /// psql, set to stop at the first error and to print bare values.

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::postgres::{pgbench, psql};
 use super::process::show_log_on_failure;
-use super::{Client, Output, Process, Signal, eventually_some, free_port, run};
+use super::{Client, Output, Process, Signal, eventually_some, free_port, run, shell};
 
 /// The password of `admin`.
 pub const PASSWORD: &str = "admin-test-password";
@@ -88,6 +88,13 @@ impl Server {
     pub fn spawn_as(&mut self, mut command: Command) {
         assert!(!self.is_running(), "the server is running already");
         self.process = Some(Process::spawn(&mut command, &self.path("server.log")));
+    }
+
+    /// As [`Server::spawn`], with a line of shell that starts the server.
+    pub fn spawn_shell(&mut self, line: &str) {
+        let mut command = shell(self.directory.path(), &format!("exec {line}"));
+        command.envs(self.env.iter().cloned()).env("AFTERCOMMIT_LISTEN", self.address());
+        self.spawn_as(command);
     }
 
     /// Waits for this run's ready line, and returns it.
