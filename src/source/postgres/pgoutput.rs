@@ -200,6 +200,20 @@ mod tests {
         b"M\x01\0\0\0\0\0\0\0\x09prefix\0\0\0\0\x02hi",
     ];
 
+    const KEEPALIVE: &[u8] = b"k\0\0\0\0\0\0\0\x09\0\0\0\0\0\0\0\0\x01";
+
+    fn framed(message: &[u8]) -> Vec<u8> {
+        [b"w", &[0; 24][..], message].concat()
+    }
+
+    /// As the stream does it.
+    fn read(data: &[u8]) -> Result<Message<'_>> {
+        match Frame::of(data)? {
+            Frame::Data { lsn, message } => decode(lsn, message),
+            Frame::Keepalive { .. } => Ok(Message::Other),
+        }
+    }
+
     #[test]
     fn an_update_lends_both_of_its_rows() {
         let Ok(Message::Row(change)) = decode(0, UPDATE) else { panic!("not a row") };
@@ -210,17 +224,19 @@ mod tests {
     }
 
     #[test]
-    fn a_row_that_is_cut_short_is_an_error() {
-        assert!((0..UPDATE.len()).all(|length| decode(0, &UPDATE[..length]).is_err()));
+    fn a_frame_or_row_that_is_cut_short_is_an_error() {
+        assert!(matches!(Frame::of(KEEPALIVE), Ok(Frame::Keepalive { position: 9, wants_reply: true })));
+        for data in [&framed(UPDATE), KEEPALIVE] {
+            assert!((0..data.len()).all(|length| read(&data[..length]).is_err()));
+        }
     }
 
     #[test]
     fn damaged_messages_give_an_error_or_sound_rows() {
         let mut random = StdRng::seed_from_u64(7);
         let (mut rows, mut errors) = (0, 0);
-        for sample in SAMPLES.iter().cycle().take(100_000) {
-            assert!(decode(0, sample).is_ok());
-            let mut data = sample.to_vec();
+        for mut data in SAMPLES.map(framed).into_iter().chain([KEEPALIVE.to_vec()]).cycle().take(100_000) {
+            assert!(read(&data).is_ok());
             for _ in 0..random.random_range(1..4) {
                 let place = random.random_range(0..data.len());
                 match random.random_range(0..4) {
@@ -230,7 +246,7 @@ mod tests {
                     _ => data[place] = random.random(),
                 }
             }
-            match decode(0, &data) {
+            match read(&data) {
                 Ok(Message::Row(change)) => {
                     for tuple in change.old.into_iter().chain(change.new) {
                         let values: Vec<_> = Cells::of(tuple.encoded).map(Cell::as_str).collect();
