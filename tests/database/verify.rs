@@ -90,6 +90,18 @@ async fn rows_that_keep_changing_and_changing_back_raise_no_alarm_and_hide_none(
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn json_is_compared_to_the_last_digit_however_it_is_spelled() {
+    let mirror = Mirror::new().await;
+    let rows = r#"(1, ' {"b": [1e2, -0, 12.50E-1], "a": 0, "a": "\u00e9"} '), (2, '[0.12345678901234567890]')"#;
+    mirror.source.run(&format!("CREATE TABLE t (id int PRIMARY KEY, j json); INSERT INTO t VALUES {rows}")).await;
+    mirror.target.run("CREATE TABLE t (id int PRIMARY KEY, j jsonb)").await;
+    mirror.follow(&mirror.as_superuser()).await;
+    mirror.target.run("UPDATE t SET j = '[0.12345678901234567891]' WHERE id = 2").await;
+    assert_eq!(mirror.verify().await, ["public.t|2|0|0|1|(2)"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn rows_are_compared_after_their_mappings() {
     let mirror = Mirror::new().await;
     let tables =

@@ -1,8 +1,10 @@
 //! Rows as hashes that are equal where the values are, however each side's type writes them.
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash, Hasher};
 
 use foldhash::quality::RandomState;
+use serde_json::value::RawValue;
 
 use crate::error::Result;
 use crate::event::{Cell, Cells, Schema, oid};
@@ -12,6 +14,8 @@ use crate::listener::database::Description;
 pub const BUCKETS: usize = 1 << 16;
 /// How much of a key is shown.
 const LONGEST_LABEL: usize = 80;
+/// JSON is compared as text from this depth on.
+const DEEPEST_JSON: u32 = 128;
 
 #[derive(Clone, Copy)]
 pub struct Digest {
@@ -87,10 +91,41 @@ impl<'a> Digester<'a> {
             oid::DATE => self.hasher.hash_one(value::date(text)?.checked_mul(86_400_000_000)?),
             oid::TIME => self.hasher.hash_one(value::time(text)?),
             oid::BPCHAR => self.hasher.hash_one(text_of(text)?.trim_end_matches(' ')),
-            oid::JSON | oid::JSONB => self.hasher.hash_one(serde_json::from_slice::<serde_json::Value>(text).ok()?),
+            oid::JSON | oid::JSONB => self.hash_json(serde_json::from_slice(text).ok()?, DEEPEST_JSON)?,
             _ => return None,
         })
     }
+
+    /// The order of keys, blanks and spelling do not count. Every digit of a number does.
+    fn hash_json(&self, json: &RawValue, depth: u32) -> Option<u64> {
+        let (text, hash) = (json.get(), |inner| self.hash_json(inner, depth - 1));
+        Some(match text.bytes().next()? {
+            b'{' if depth > 0 => {
+                let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text).ok()?;
+                let fields = fields.into_iter().map(|(name, inner)| Some((name, hash(inner)?)));
+                self.hasher.hash_one(('{', fields.collect::<Option<Vec<_>>>()?))
+            }
+            b'[' if depth > 0 => {
+                let items: Vec<&RawValue> = serde_json::from_str(text).ok()?;
+                self.hasher.hash_one(('[', items.into_iter().map(hash).collect::<Option<Vec<_>>>()?))
+            }
+            b'"' => self.hasher.hash_one(('"', serde_json::from_str::<String>(text).ok()?)),
+            b'-' | b'0'..=b'9' => self.hasher.hash_one(scientific(text)?),
+            _ => self.hasher.hash_one(text),
+        })
+    }
+}
+
+/// Whether a number is negative, its significant digits, and the power of ten of the last.
+fn scientific(number: &str) -> Option<(bool, String, i64)> {
+    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = [whole, fraction].concat();
+    let digits = digits.trim_start_matches(['-', '0']);
+    let significant = digits.trim_end_matches('0');
+    let power =
+        i64::from(exponent.parse::<i32>().ok()?) + (digits.len() - significant.len()) as i64 - fraction.len() as i64;
+    Some(if digits.is_empty() { Default::default() } else { (number.starts_with('-'), significant.into(), power) })
 }
 
 /// For each bucket of keys, the number of rows and the sum of their hashes.
