@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::backlog::{Backlog, Unfinished};
 use super::copy::Copying;
 use super::{Queue, load};
-use crate::catalog::{Catalog, Id};
+use crate::catalog::{Catalog, Id, Recopy, Relation};
 use crate::event::{Block, BlockBuilder, Change, Header, Op, Schema, SchemaId, TableName};
 
 /// Where a block stands in its transaction. Nothing of a transaction shows before its last part.
@@ -95,7 +95,8 @@ pub struct Subscription<'a> {
     pub table: &'a TableName,
     pub schema_id: SchemaId,
     pub schema: &'a Schema,
-    pub snapshot: bool,
+    /// What its source knows of it, if the listener is owed its existing rows.
+    pub snapshot: Option<&'a Relation>,
 }
 
 /// A table that the listener gets, or once got.
@@ -181,16 +182,17 @@ impl Queue {
         let was_attached = std::mem::replace(&mut feed.attached, true);
         let reshaped = std::mem::replace(&mut feed.schema, schema_id) != schema_id;
         feed.keyed = !schema.key.is_empty();
-        match (was_attached, source) {
-            (false, Some(source)) if snapshot => {
-                feed.stale = feed.has_rows;
-                self.want_copy(source, table, false);
+        match (was_attached, source, snapshot) {
+            (false, Some(source), Some(relation)) => {
+                // The target of an insert-only table is meant to keep rows that are gone.
+                feed.stale = feed.has_rows && !relation.insert_only;
+                self.want_copy(source, table, relation.owed == Some(Recopy::Replace));
             }
-            (false, _) => feed.has_rows = true,
-            (true, None) if reshaped && self.takes_reshapes => {
+            (false, ..) => feed.has_rows = true,
+            (true, None, _) if reshaped && self.takes_reshapes => {
                 self.contents.ready.push(markers(Op::Reshape, [schema_id], 0));
             }
-            (true, _) => {}
+            (true, ..) => {}
         }
         // Changes under its new name must not overtake those that are held under an old one.
         let held =

@@ -296,9 +296,14 @@ fn subscriptions<'a>(catalog: &'a Catalog, listener: &'a ListenerDefinition) -> 
         let schema = catalog.schemas.get(&schema_id)?;
         Some(Subscription { source, table, schema_id, schema, snapshot })
     };
-    let hosted = catalog.tables_of(listener).map(|table| subscription(None, &table.name, table.schema, false));
+    let hosted = catalog.tables_of(listener).map(|table| subscription(None, &table.name, table.schema, None));
     let captured = catalog.captured_tables_of(listener).map(|(source, name, table)| {
-        subscription(Some(source.id), name, table.schema, table.snapshot && listener.snapshot())
+        subscription(
+            Some(source.id),
+            name,
+            table.schema,
+            (table.snapshot && listener.snapshot()).then_some(&*table.relation),
+        )
     });
     hosted.chain(captured).flatten().collect()
 }
