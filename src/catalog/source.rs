@@ -156,6 +156,8 @@ pub struct Attribute {
     /// The labels of an enum, or the fields of a composite: values read differently if one goes.
     pub labels: BTreeSet<String>,
     pub generated: bool,
+    /// The server may send NULL in an old row in place of the default that the column was added with.
+    pub loses_default: bool,
     /// Holds through renames, for as long as the pattern is given.
     pub excluded_by: Option<Pattern>,
     pub dropped: bool,

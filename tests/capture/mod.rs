@@ -115,6 +115,24 @@ impl Rig {
         self.app.rows("SELECT slot_name FROM pg_replication_slots UNION ALL SELECT pubname FROM pg_publication").await
     }
 
+    /// Why a table is not captured, once it is not.
+    async fn wait_for_refusal(&self, table: &str) -> String {
+        let sql =
+            format!("SELECT last_error FROM sys.source_tables WHERE table_name = '{table}' AND last_error IS NOT NULL");
+        eventually_some("a refusal", async || self.admin.rows(&sql).await.pop()).await
+    }
+
+    /// Such as 160002 for PostgreSQL 16.2.
+    async fn release(&self) -> u32 {
+        self.app.value("SHOW server_version_num").await.parse().unwrap()
+    }
+
+    /// Whether the server sends NULL in an old row for the default of a column that is younger than the row.
+    async fn loses_defaults(&self, partitioned: bool) -> bool {
+        let release = self.release().await;
+        matches!(release, 150_000..150_006 | 160_000..160_002) || (release < 150_000 && partitioned)
+    }
+
     /// The source's error, once it is in this state.
     async fn wait_for_state(&self, state: &str) -> String {
         let sql = format!("SELECT last_error FROM sys.sources WHERE state = '{state}'");

@@ -75,6 +75,16 @@ async fn rows_that_change_without_events_are_copied_again() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn old_rows_get_an_added_default_whatever_its_type_has_become() {
+    let rig = Rig::following(SHED).await;
+    rig.write("ALTER TABLE shed ADD c varchar(3) DEFAULT 'x'; INSERT INTO shed VALUES (3); ALTER TABLE shed ALTER c TYPE text")
+        .await;
+    rig.assert_mirrored().await;
+    assert_eq!(rig.operations().await, "SSI");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn names_that_pass_from_column_to_column_neither_block_nor_mislead() {
     let mut rig =
         Rig::following("CREATE TABLE t (id int PRIMARY KEY, old int, a int); INSERT INTO t VALUES (1, 1, 1)").await;
@@ -115,6 +125,80 @@ async fn a_recreated_or_swapped_table_is_replaced() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_table_that_comes_back_after_a_drop_is_not_called_stale() {
+    let rig = Rig::start().await;
+    let visit = |id: u32| format!("CREATE TABLE visit (id int PRIMARY KEY); INSERT INTO visit VALUES ({id})");
+    rig.follow(&format!("{SHED}; {}", visit(1)), "INSERTONLY 'visit'").await;
+    rig.write("INSERT INTO shed VALUES (3) \n DROP TABLE shed, visit").await;
+    rig.admin.wait_for_rows("SELECT table_name FROM sys.source_tables", &[]).await;
+    rig.write(&format!("{SHED}; {}", visit(2))).await;
+    rig.flush("mirror").await;
+    assert_eq!(rig.target.rows("SELECT id FROM shed ORDER BY 1; TABLE visit ORDER BY 1").await, ["1", "2", "1", "2"]);
+    assert!(!rig.server.log().contains("has missed changes"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_table_is_passed_over_while_it_has_no_columns() {
+    let bare = "CREATE TABLE bare (); ALTER TABLE bare REPLICA IDENTITY FULL; INSERT INTO bare DEFAULT VALUES";
+    let mut rig = Rig::following(&format!("{SHED}; {bare}; CREATE TABLE unfinished ()")).await;
+    assert_has(&rig.wait_for_refusal("public.bare").await, "has no column");
+    let empty = "ALTER TABLE bare DROP n; TRUNCATE bare; INSERT INTO bare SELECT FROM generate_series(1, 2)";
+    for line in ["ALTER TABLE bare ADD n int", empty, "DELETE FROM shed WHERE id = 1", "ALTER TABLE bare ADD n int"] {
+        rig.write(line).await;
+        rig.flush("mirror").await;
+    }
+    rig.assert_mirrored().await;
+    rig.write_unseen(&format!("{empty}; INSERT INTO bare DEFAULT VALUES \n ALTER TABLE bare ADD t text")).await;
+    rig.assert_mirrored().await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn rows_that_differ_only_in_an_added_default_are_never_confused() {
+    let rig = Rig::following(
+        "CREATE TABLE plain (n int); CREATE TABLE split (n int) PARTITION BY LIST (n);
+         CREATE TABLE split_a PARTITION OF split DEFAULT;
+         CREATE TABLE keyed (n int PRIMARY KEY) PARTITION BY LIST (n); CREATE TABLE keyed_a PARTITION OF keyed DEFAULT;
+         ALTER TABLE plain REPLICA IDENTITY FULL; ALTER TABLE split_a REPLICA IDENTITY FULL;
+         ALTER TABLE keyed_a REPLICA IDENTITY FULL;
+         INSERT INTO plain VALUES (1), (2); INSERT INTO split TABLE plain; INSERT INTO keyed TABLE plain",
+    )
+    .await;
+    let twins = "INSERT INTO @ VALUES (1, NULL), (2, NULL)";
+    let new_key = "ALTER TABLE @ DROP CONSTRAINT @_pkey, ADD PRIMARY KEY (n, c)";
+    for (table, partitioned, step) in [("plain", false, twins), ("split", true, twins), ("keyed", true, new_key)] {
+        let lines = format!("ALTER TABLE @ ADD c int DEFAULT 5 \n {step} \n DELETE FROM @ WHERE n = 1 AND c = 5");
+        rig.write(&lines.replace('@', table)).await;
+        if rig.loses_defaults(partitioned).await {
+            let refusal = rig.wait_for_refusal(&format!("public.{table}")).await;
+            assert_has(&rig.admin.error("CALL SYS.VERIFY('mirror')").await.message, "cannot be identified");
+            rig.write(refusal.split_once("Run ").unwrap().1.split_once(';').unwrap().0).await;
+        }
+        rig.assert_mirrored().await;
+        rig.write(&format!("DELETE FROM {table} WHERE c IS NULL \n UPDATE {table} SET n = 3")).await;
+        rig.assert_mirrored().await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_table_that_is_published_in_the_middle_of_a_write_is_followed() {
+    let mut rig = Rig::following(SHED).await;
+    rig.server.kill();
+    rig.write("CREATE TABLE busy (id int PRIMARY KEY)").await;
+    let writer = Client::connect(&rig.source_url()).await;
+    writer.run("BEGIN; INSERT INTO busy VALUES (1)").await;
+    rig.relaunch().await;
+    rig.server.wait_for_log("public.busy").await;
+    writer.run("COMMIT").await;
+    rig.assert_mirrored().await;
+    rig.write("INSERT INTO busy VALUES (2)").await;
+    rig.assert_mirrored().await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn the_last_changes_of_a_dropped_table_are_delivered() {
     let mut rig = Rig::following(SHED).await;
     rig.write_unseen("DELETE FROM shed WHERE id = 1 \n DROP TABLE shed").await;
@@ -123,15 +207,23 @@ async fn the_last_changes_of_a_dropped_table_are_delivered() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_renamed_enum_label_is_copied_again() {
+async fn a_redefined_type_is_copied_again_however_deep_it_lies() {
     let rig = Rig::start().await;
     rig.target.run("CREATE TABLE cat (id int PRIMARY KEY, m text)").await;
     let setup = "CREATE TYPE mood AS ENUM ('calm'); CREATE TABLE cat (id int PRIMARY KEY, m mood); INSERT INTO cat VALUES (1, 'calm')";
     rig.follow(setup, "").await;
     rig.write("ALTER TYPE mood ADD VALUE 'wild'").await;
     assert_eq!(rig.operations().await, "S");
-    rig.write("ALTER TYPE mood RENAME VALUE 'calm' TO 'tame'").await;
-    rig.assert_mirrored().await;
+    rig.write(
+        "CREATE TYPE moods AS RANGE (subtype = mood); CREATE TYPE day AS (m mood[]); CREATE TYPE week AS (d day)
+         CREATE TABLE diary (id int PRIMARY KEY, w week); INSERT INTO diary VALUES (1, ROW(ROW('{calm}')))
+         CREATE TABLE span (id int PRIMARY KEY, m moods_multirange); INSERT INTO span VALUES (1, '{[calm,)}')",
+    )
+    .await;
+    for change in ["", "ALTER TYPE mood RENAME VALUE 'calm' TO 'tame'", "ALTER TYPE day ADD ATTRIBUTE n int"] {
+        rig.write(change).await;
+        rig.assert_mirrored().await;
+    }
 }
 
 #[tokio::test]
@@ -162,7 +254,7 @@ async fn partitions_are_delivered_as_their_table_and_new_ones_need_no_copy() {
         let events = rig.events().await;
         assert!(events.iter().all(|event| event["object_name"] == "public.fare"));
         assert_eq!(events[4]["before_image"], json!({"id": 2, "yr": 2030}), "unknown values are not NULL");
-        let known = match rig.app.value("SHOW server_version_num").await.starts_with("14") {
+        let known = match rig.loses_defaults(true).await {
             true => json!({"id": 1, "yr": 2031, "amt": 5}),
             false => json!({"id": 1, "yr": 2031, "amt": 5, "tax": 20}),
         };
@@ -182,6 +274,17 @@ async fn rows_that_come_and_go_with_a_partition_are_followed() {
         "CREATE TABLE brief PARTITION OF fare FOR VALUES IN (1); INSERT INTO fare VALUES (1, 1, 1); DROP TABLE brief",
     )
     .await;
+    rig.assert_mirrored().await;
+
+    let loaded = "CREATE TABLE loaded (LIKE fare INCLUDING ALL); INSERT INTO loaded VALUES (5, 2035, 5)";
+    for line in [loaded, "ALTER TABLE fare ATTACH PARTITION loaded FOR VALUES IN (2035)"] {
+        rig.write(line).await;
+        rig.assert_mirrored().await;
+    }
+
+    // The default is only that of the new partition's old rows, of which there are none.
+    let attach = "ALTER TABLE own ADD tip int DEFAULT 7; ALTER TABLE fare ATTACH PARTITION own FOR VALUES IN (2)";
+    rig.write(&format!("CREATE TABLE own (LIKE fare); ALTER TABLE fare ADD tip int; {attach}")).await;
     rig.assert_mirrored().await;
 }
 
@@ -209,10 +312,22 @@ async fn a_table_that_loses_its_identity_is_withdrawn_until_it_has_one() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_table_that_is_taken_out_of_the_publication_is_put_back_and_copied() {
+async fn what_a_meddled_publication_left_out_is_copied() {
     let mut rig = Rig::following(SHED).await;
     let publication = rig.app.value("SELECT pubname FROM pg_publication_tables").await;
     rig.write_unseen(&format!("ALTER PUBLICATION {publication} DROP TABLE shed \n DELETE FROM shed WHERE id = 1"))
         .await;
     rig.assert_mirrored().await;
+
+    rig.write(&format!("ALTER PUBLICATION {publication} SET (publish = 'insert') \n DELETE FROM shed")).await;
+    let refusal = rig.wait_for_refusal("public.shed").await;
+    rig.write(refusal.split_once("Run ").unwrap().1.trim_end_matches('.')).await;
+    rig.assert_mirrored().await;
+
+    if rig.release().await >= 150_000 {
+        rig.write(&format!("ALTER PUBLICATION {publication} SET TABLE shed WHERE (id > 9)")).await;
+        rig.flush("mirror").await;
+        rig.write("INSERT INTO shed VALUES (3)").await;
+        rig.assert_mirrored().await;
+    }
 }

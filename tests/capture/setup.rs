@@ -116,6 +116,12 @@ async fn an_adopted_slot_goes_on_from_where_it_stands_and_outlives_the_source() 
     assert_eq!(rig.admin.sqlstate(&adopt("slot=none,publication=Their Own", "INCLUDE 'tray'")).await, "42704");
     assert_eq!(rig.admin.sqlstate(&adopt("publication=none", "INCLUDE 'tray'")).await, "42704");
     assert_has(&rig.admin.error(&adopt(both, "INCLUDE 'fare'")).await.hint, "publish_via_partition_root");
+    rig.write(
+        "CREATE TABLE fare_a PARTITION OF fare FOR VALUES WITH (MODULUS 1, REMAINDER 0)
+         ALTER PUBLICATION \"Their Own\" SET (publish_via_partition_root); ALTER PUBLICATION \"Their Own\" ADD TABLE fare_a",
+    )
+    .await;
+    assert_has(&rig.admin.error(&adopt(both, "INCLUDE 'fare_a'")).await.hint, "Name public.fare in INCLUDE");
 
     rig.admin.take_notices();
     rig.admin.run(&adopt(both, "INCLUDE 'tray, apart' INSERTONLY 'tray'")).await;

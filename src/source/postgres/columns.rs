@@ -20,7 +20,7 @@ const ATTRIBUTES: &str = "
     WHERE attrelid = ANY($1 || $2) AND (atthasmissing OR attrelid = ANY($1)) AND attnum > 0 AND NOT attisdropped
     ORDER BY attrelid, attnum";
 
-/// Steps through domains, and once from an array to its element.
+/// Steps through domains, and once from an array to its element. Labels are those of every type inside it too.
 const TYPES: &str = "
     WITH RECURSIVE step(given, given_modifier, depth, type, modifier, is_array) AS (
         SELECT type, modifier, 0, type, modifier, false FROM unnest($1, $2) given(type, modifier)
@@ -31,10 +31,19 @@ const TYPES: &str = "
         WHERE t.typtype = 'd' OR (NOT is_array AND t.typinput = 'pg_catalog.array_in'::regproc))
     SELECT DISTINCT ON (given, given_modifier) given, given_modifier, whole, modifier, format_type(whole, modifier),
            CASE WHEN is_array THEN t.oid END, t.typdelim, t.typtype = 'e',
-           ARRAY(SELECT e.oid || ' ' || e.enumlabel FROM pg_catalog.pg_enum e WHERE e.enumtypid = t.oid
+           ARRAY(WITH RECURSIVE part(oid, typrelid) AS (
+                     SELECT t.oid, t.typrelid WHERE t.oid >= 16384
+                     UNION
+                     SELECT used.oid, used.typrelid
+                     FROM part, LATERAL (VALUES ('pg_catalog.pg_type'::regclass, part.oid),
+                                                ('pg_catalog.pg_class', part.typrelid)) owner(class, oid)
+                     JOIN pg_catalog.pg_depend d ON d.classid = owner.class AND d.objid = owner.oid
+                     JOIN pg_catalog.pg_type used ON used.oid = d.refobjid AND used.tableoid = d.refclassid)
+                 SELECT e.oid || ' ' || e.enumlabel FROM part JOIN pg_catalog.pg_enum e ON e.enumtypid = part.oid
                  UNION ALL
-                 SELECT array_agg(a.attnum ORDER BY a.attnum)::text FROM pg_catalog.pg_attribute a
-                 WHERE a.attrelid = t.typrelid AND NOT a.attisdropped HAVING count(*) > 0)
+                 SELECT a.attrelid || ' ' || array_agg(a.attnum ORDER BY a.attnum)::text
+                 FROM part JOIN pg_catalog.pg_attribute a ON a.attrelid = part.typrelid AND NOT a.attisdropped
+                 GROUP BY a.attrelid)
     FROM step JOIN pg_catalog.pg_type t ON t.oid = step.type,
          LATERAL (SELECT CASE WHEN is_array THEN coalesce(nullif(t.typarray, 0), given) ELSE t.oid END) resolved(whole)
     ORDER BY given, given_modifier, depth DESC";

@@ -18,7 +18,7 @@ use crate::source::Run;
 /// Serves one pass of the server over its WAL.
 pub struct Decoder<'a> {
     pub run: &'a Run,
-    pub tracker: &'a Tracker<'a>,
+    tracker: &'a Tracker<'a>,
     /// The definition that `shapes` were made from.
     pub source: Arc<SourceDefinition>,
     pub outbox: Outbox<'a>,
@@ -130,7 +130,7 @@ impl<'a> Decoder<'a> {
         self.last_root = None;
         for oid in tables {
             self.make_shape(oid).await?;
-            if let Some(shape) = self.shapes[&oid].as_ref().filter(|shape| !shape.inserts_only) {
+            if let Some(shape) = self.shapes[&oid].as_ref().filter(|shape| shape.takes(Op::Truncate)) {
                 self.outbox.block.push(Change {
                     header: Header { schema: shape.id, ..header },
                     before: None,

@@ -214,8 +214,9 @@ fn follow_columns(
 
     for attribute in &mut next.attributes {
         let before = past.remove(&attribute.number);
+        let is_recomputed = is_rewritten && before.is_none_or(|before| before.version != attribute.version);
         if let Some(before) = before {
-            inherit(before, attribute, source);
+            inherit(before, attribute, is_recomputed, source);
         }
         let name = attribute.column.name.clone();
         let had_name = |other: &Attribute| other.number != attribute.number && other.was_ever_called(&name);
@@ -235,7 +236,6 @@ fn follow_columns(
         let has_double = first_unseen.is_some_and(|number| number < attribute.number)
             || [None, Some(attribute.declared.0)].iter().any(|it| next.recent_drops.contains(it));
         damage.change(before.is_none() && has_double, "a column was added just as one like it was dropped");
-        let is_recomputed = is_rewritten && before.is_none_or(|before| before.version != attribute.version);
         damage.change(is_recomputed, "its rows were rewritten with a new or altered column");
         damage.change(before.is_some_and(Attribute::is_withheld), "a column is sent that was not");
         let is_relabelled = before.is_some_and(|before| !before.labels.is_subset(&attribute.labels));
@@ -261,12 +261,14 @@ fn abandon_vacated_names(earlier: &Relation, next: &mut Relation) {
     }
 }
 
-fn inherit(before: &Attribute, attribute: &mut Attribute, source: &SourceDefinition) {
+fn inherit(before: &Attribute, attribute: &mut Attribute, is_recomputed: bool, source: &SourceDefinition) {
     let still_excluded =
         before.excluded_by.clone().filter(|pattern| options(source).exclude_columns.0.contains(pattern));
     attribute.excluded_by = still_excluded.or(attribute.excluded_by.take());
     attribute.abandoned_names = before.abandoned_names.clone();
-    let keeps_value = !attribute.is_withheld() && before.column.type_oid == attribute.column.type_oid;
+    // Changes that are yet to be read may be older than the rewrite that stored it.
+    attribute.loses_default |= before.loses_default;
+    let keeps_value = !attribute.is_withheld() && !is_recomputed;
     let column = &mut attribute.column;
     // A name that it returns to stays in the list: changes under the name between have to lead back to it.
     column.former_names.clone_from(&before.column.former_names);

@@ -18,6 +18,7 @@ mod outbox;
 mod pace;
 mod pgoutput;
 mod publication;
+mod release;
 mod retention;
 mod setup;
 mod shape;
@@ -117,7 +118,8 @@ impl Kind for Postgres {
     }
 }
 
-/// Streams, and reads ranges of WAL instead for as long as it is far behind.
+/// Streams, and reads ranges of WAL instead for as long as it is far behind. The history of the server
+/// at the end of `connection` has been checked.
 async fn keep_reading(
     run: &Run,
     endpoint: &Endpoint,
@@ -129,11 +131,8 @@ async fn keep_reading(
     loop {
         slot::evict_earlier_run(&tracker.client, &source.slot.name).await?;
         let decoder = Decoder::new(run, tracker)?;
-        let (position, note) = (decoder.outbox.reached, decoder.outbox.note);
-        if slot::check_history(&mut connection, &source, position, Some(note)).await? != note.timeline {
-            return Err(lost("another server has become the primary"));
-        }
-        let mut stream = Stream::start(connection, &source.slot, position).await?;
+        let note = decoder.outbox.note;
+        let mut stream = Stream::start(connection, &source.slot, decoder.outbox.reached).await?;
         // Only now is the slot ours, and PostgreSQL would pass over a gap without a word.
         let slot = slot::check(&tracker.client, &run.cluster, &source).await?;
         run.working();
@@ -143,6 +142,9 @@ async fn keep_reading(
         }
         has_read_range = backlog.read_range(stream.end(backlog.position()).await?).await?;
         connection = Connection::open(endpoint).await?;
+        if slot::check_history(&mut connection, &source, backlog.position(), Some(note)).await? != note.timeline {
+            return Err(lost("another server has become the primary"));
+        }
     }
 }
 
@@ -170,11 +172,6 @@ async fn open_session(endpoint: &Endpoint) -> Result<Client> {
     let client = endpoint.connect().await?;
     client.batch_execute(SESSION).await?;
     Ok(client)
-}
-
-/// The major release.
-async fn server_version(client: &Client) -> Result<i32> {
-    Ok(client.query_typed_one("SELECT current_setting('server_version_num')::int / 10000", &[]).await?.get(0))
 }
 
 fn replication_remedy(endpoint: &Endpoint) -> String {

@@ -8,16 +8,23 @@ use std::collections::{HashMap, HashSet};
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
+use super::release::Release;
+use super::resync_remedy;
 use super::survey::{Listed, Survey};
-use super::{resync_remedy, server_version};
-use crate::catalog::{Slot, SourceDefinition};
+use crate::catalog::{Relation, Slot, SourceDefinition};
 use crate::connect::postgres::{Endpoint, quote_identifier, quote_table};
 use crate::error::{Code, Error, Result};
+use crate::event::TableName;
+
+/// What the source's own two publish, in the order of [`names`].
+const OPERATIONS: [&str; 2] = ["insert, update, delete, truncate", "insert"];
+/// The application's writes queue behind a wait for this lock.
+const WRITERS_WAIT: &str = "250ms";
 
 const PUBLICATIONS: &str = "
     SELECT puballtables, pubviaroot, pubinsert AND pubupdate AND pubdelete AND pubtruncate,
-           to_regclass('pg_publication_namespace') IS NOT NULL
-    FROM pg_publication WHERE pubname = ANY($1)";
+           to_regclass('pg_publication_namespace') IS NOT NULL, pubinsert
+    FROM pg_publication WHERE pubname = ANY($1) ORDER BY pubname";
 
 /// Row filters and column lists came with release 15: JSON has those fields or not.
 const MEMBERS: &str = "
@@ -45,6 +52,8 @@ pub struct Publications {
     all_tables: bool,
     via_root: bool,
     pub all_operations: bool,
+    /// For each of the source's own, the error if somebody has changed its settings.
+    alterations: [Option<Error>; 2],
 }
 
 /// The one for all changes, and then any for inserts only.
@@ -68,6 +77,10 @@ impl Publications {
             |row: &tokio_postgres::Row| Member { oid: row.get(1), insert_only: row.get(2), is_partial: row.get(3) };
         let has_schemas = slot.publication.is_some() && found[0].get(3);
         let schemas = if has_schemas { client.query_typed(SCHEMAS, &parameters).await? } else { Vec::new() };
+        let alteration = |at: usize, operations: usize| {
+            let is_intact = found.get(at).is_none_or(|row| row.get(1) && row.get(operations));
+            (!is_intact).then(|| altered(&names[at], OPERATIONS[at]))
+        };
         Ok(Publications {
             adopted: slot.publication.clone(),
             members: members.iter().map(|row| (row.get(0), member(row))).collect(),
@@ -75,20 +88,30 @@ impl Publications {
             all_tables: found[0].get(0),
             via_root: found[0].get(1),
             all_operations: found[0].get(2),
+            alterations: [alteration(0, 2), alteration(1, 4)],
         })
     }
 
     /// The OID of the table's entry, 0 if it needs none, or `None` if the source has yet to publish it.
-    pub fn membership(&self, table: &Listed, insert_only: bool) -> Result<Option<u32>> {
+    pub fn membership<'a>(
+        &self,
+        table: &Listed,
+        ancestors: impl Iterator<Item = &'a Listed>,
+        insert_only: bool,
+    ) -> Result<Option<u32>> {
         let (member, name) = (self.members.get(&table.oid), &table.name);
         let Some(adopted) = &self.adopted else {
-            return Ok(member.filter(|member| member.insert_only == insert_only).map(|member| member.oid));
+            let member = member.filter(|member| member.insert_only == insert_only && !member.is_partial);
+            return self.alterations[usize::from(insert_only)].clone().map_or(Ok(member.map(|it| it.oid)), Err);
         };
         let adopted = quote_identifier(adopted);
         let refuse = |code, problem: &str, remedy: String| {
             Err(Error::new(code, format!("publication {adopted} {problem} table {name}")).with_hint(remedy))
         };
-        if member.is_none() && !self.all_tables && !self.schemas.contains(&table.namespace) {
+        if let Some(root) = ancestors.filter(|ancestor| self.via_root && self.has(ancestor)).last() {
+            let problem = format!("sends under the name of {} the changes of", root.name);
+            refuse(Code::WRONG_STATE, &problem, format!("Name {} in INCLUDE, in place of its partition.", root.name))
+        } else if !self.has(table) {
             let remedy = format!("Run ALTER PUBLICATION {adopted} ADD TABLE {}.", quote_table(name));
             refuse(Code::NOT_SUPPORTED, "does not have", remedy)
         } else if member.is_some_and(|member| member.is_partial) {
@@ -101,6 +124,20 @@ impl Publications {
             Ok(Some(member.map_or(0, |member| member.oid)))
         }
     }
+
+    fn has(&self, table: &Listed) -> bool {
+        self.all_tables || self.members.contains_key(&table.oid) || self.schemas.contains(&table.namespace)
+    }
+}
+
+fn settings(operations: &str) -> String {
+    format!("publish = '{operations}', publish_via_partition_root = true")
+}
+
+fn altered(name: &str, operations: &str) -> Error {
+    let name = quote_identifier(name);
+    Error::new(Code::WRONG_STATE, format!("publication {name} was altered, and leaves out some changes"))
+        .with_hint(format!("Run ALTER PUBLICATION {name} SET ({}).", settings(operations)))
 }
 
 fn missing(source: &SourceDefinition) -> Error {
@@ -118,13 +155,13 @@ pub async fn create(client: &Client, endpoint: &Endpoint, slot: &Slot) -> Result
         return Ok(());
     }
     // From 18 on, a full identity with a generated column fails the application's updates without this.
-    let generated = if server_version(client).await? >= 18 { ", publish_generated_columns = stored" } else { "" };
-    for (name, operations) in names(slot).iter().zip(["insert, update, delete, truncate", "insert"]) {
+    let generated = if Release::of(client).await?.major >= 18 { ", publish_generated_columns = stored" } else { "" };
+    for (name, operations) in names(slot).iter().zip(OPERATIONS) {
         let existing = "SELECT FROM pg_publication WHERE pubname = $1";
         if client.query_typed_opt(existing, &[(name, Type::TEXT)]).await?.is_some() {
             continue;
         }
-        let settings = format!("publish = '{operations}', publish_via_partition_root = true{generated}");
+        let settings = settings(operations) + generated;
         let created =
             client.batch_execute(&format!("CREATE PUBLICATION {} WITH ({settings})", quote_identifier(name))).await;
         created.map_err(|cause| match Error::from(cause).context("cannot create a publication") {
@@ -157,6 +194,10 @@ pub async fn publish(client: &Client, source: &SourceDefinition) -> Result<Surve
     for (oid, statements) in &edits {
         if let Err(cause) = client.batch_execute(statements).await {
             let error = Error::from(cause).context(format!("cannot publish or withdraw {}", survey.listed[oid].name));
+            let error = match error.code.as_str() {
+                "55P03" => error.with_hint("It is tried again until the transactions that hold the table have ended."),
+                _ => error,
+            };
             tracing::warn!("source {}: {error}", source.name);
             failures.insert(*oid, error);
         }
@@ -185,6 +226,15 @@ fn edits(slot: &Slot, survey: &Survey) -> Vec<(u32, String)> {
         .keys()
         .filter(|oid| !fit.contains(oid) && survey.listed.contains_key(oid))
         .map(|&oid| (oid, withdraw(oid)));
-    let unpublished = survey.tables.values().filter(|relation| relation.membership == 0);
-    unfit.chain(unpublished.map(|it| (it.oid, withdraw(it.oid) + &alter(it.insert_only, "ADD", it.oid)))).collect()
+    // A slot that is yet to be made waits for the writers by itself.
+    let must_be_idle = survey.release.overlooks_busy_tables() && slot.start != 0;
+    let add = |(name, relation): (&TableName, &Relation)| {
+        let mut statements = withdraw(relation.oid) + &alter(relation.insert_only, "ADD", relation.oid);
+        if must_be_idle {
+            let (only, table) = (if relation.partitioned { "" } else { "ONLY " }, quote_table(name));
+            statements += &format!("SET LOCAL lock_timeout = '{WRITERS_WAIT}'; LOCK {only}{table} IN SHARE MODE;");
+        }
+        (relation.oid, statements)
+    };
+    unfit.chain(survey.tables.iter().filter(|(_, relation)| relation.membership == 0).map(add)).collect()
 }

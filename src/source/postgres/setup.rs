@@ -6,9 +6,10 @@ use tokio_postgres::Client;
 
 use super::connection::Connection;
 use super::publication::Publications;
+use super::release::Release;
 use super::slot::SlotState;
 use super::survey::{Survey, is_out_of_reach};
-use super::{endpoint, history, marker, open_session, options, params, publication, server_version, slot};
+use super::{endpoint, history, marker, open_session, options, params, publication, slot};
 use crate::catalog::{Catalog, Recopy, Relation, Slot, SourceDefinition};
 use crate::cluster::Cluster;
 use crate::connect::postgres::Endpoint;
@@ -150,7 +151,7 @@ fn wanted_slot(catalog: &Catalog, source: &SourceDefinition) -> Result<Slot> {
 /// Returns the replication connection that shows that one can be had.
 async fn check_server(client: &Client, endpoint: &Endpoint) -> Result<Connection> {
     let unfit = |message: String, hint: &str| Err(Error::new(Code::WRONG_STATE, message).with_hint(hint));
-    let release = server_version(client).await?;
+    let release = Release::of(client).await?.major;
     if release < OLDEST_RELEASE {
         let hint = "Upgrade it, or use SOURCETYPE 'eventtable'.";
         return unfit(

@@ -10,8 +10,8 @@ use tokio_postgres::Client;
 
 use super::columns::read_types;
 use super::cursor::malformed;
+use super::options;
 use super::pgoutput::{Field, Layout, RowChange, Tuple};
-use super::{options, server_version};
 use crate::catalog::{Attribute, Catalog, Recopy, Relation, SourceDefinition, SourceTable};
 use crate::error::Result;
 use crate::event::{BlockBuilder, Cell, Cells, Change, Column, Header, Op, RowBuilder, Schema, SchemaId, TableName};
@@ -20,7 +20,7 @@ use crate::event::{BlockBuilder, Cell, Cells, Change, Column, Header, Op, RowBui
 enum Role {
     Key,
     Value,
-    /// PostgreSQL 14 sends NULL for it in a partition's old row, if the row is older than the column.
+    /// A NULL in an old row may stand for its default. A survey refuses a table whose rows are found by such a column.
     Latecomer,
     Withheld,
 }
@@ -28,13 +28,14 @@ enum Role {
 pub struct Shape {
     pub schema: Arc<Schema>,
     pub id: SchemaId,
-    /// Set if the layout has names that no survey saw as they are here, so that values may go astray.
+    /// Set if values may go astray: the layout has names that no survey saw as they are here, or nothing to send.
     pub repair: Option<Repair>,
     /// The user's publication sends more than the inserts that are wanted.
-    pub inserts_only: bool,
+    inserts_only: bool,
     /// One for each field of the layout.
     roles: Vec<Role>,
     withholds: bool,
+    has_latecomer: bool,
     partitioned: bool,
 }
 
@@ -94,8 +95,8 @@ impl Shape {
                 roles.push(Role::Withheld);
                 continue;
             }
-            let is_late = relation.partitioned && attribute.is_some_and(|it| it.column.value_in_old_rows.is_some());
-            roles.push(if is_late && server_version(client).await? < 15 { Role::Latecomer } else { Role::Value });
+            let is_late = !relation.key.is_empty() && attribute.is_some_and(|it| it.loses_default);
+            roles.push(if is_late { Role::Latecomer } else { Role::Value });
             numbers.push((attribute.map(|attribute| attribute.number), field.in_identity));
             let mut column = column(field, *attribute, client).await?;
             // No survey sees the last steps of a table that was dropped, such as a shared name that is given up.
@@ -121,16 +122,24 @@ impl Shape {
 
         let is_key_known = !schema.key.is_empty() && schema.key.iter().all(|&column| numbers[column].0.is_some());
         let recopy = if is_key_known || relation.insert_only { Recopy::Upsert } else { Recopy::Replace };
-        let needs_repair = !stray_names.is_empty() && relation.oid == layout.oid && !relation.leaving;
+        let is_astray = !stray_names.is_empty() || schema.columns.is_empty();
+        let needs_repair = is_astray && relation.oid == layout.oid && !relation.leaving;
         Ok(Some(Shape {
             id: schema.id(),
             schema: Arc::new(schema),
             repair: needs_repair.then_some(Repair { recopy, stray_names }),
             inserts_only: relation.insert_only && source.slot.publication.is_some(),
             withholds: roles.contains(&Role::Withheld),
+            has_latecomer: roles.contains(&Role::Latecomer),
             roles,
             partitioned: relation.partitioned,
         }))
+    }
+
+    /// A table is not captured while it has no column to send, and is copied once it has one.
+    #[inline]
+    pub fn takes(&self, op: Op) -> bool {
+        !self.schema.columns.is_empty() && (op == Op::Insert || !self.inserts_only)
     }
 
     /// Adds a change to `block`. `header` has what the transaction's changes share.
@@ -145,12 +154,12 @@ impl Shape {
         if change.old.iter().chain(&change.new).any(|tuple| tuple.cells != self.roles.len()) {
             return Err(malformed());
         }
-        if self.inserts_only && change.op != Op::Insert {
+        if !self.takes(change.op) {
             return Ok(());
         }
         let before = change.old.map(|old| {
             let is_whole = self.is_whole(old, change.old_is_key, scratch.has_narrow_partition);
-            if is_whole && !self.withholds && !(self.partitioned && self.roles.contains(&Role::Latecomer)) {
+            if is_whole && !self.withholds && !self.has_latecomer {
                 return old.encoded;
             }
             let known = self.sent(old).map(|(role, cell)| match (role, cell) {
@@ -238,5 +247,7 @@ async fn column(field: &Field, attribute: Option<&Attribute>, client: &Client) -
     let mut former_names: Vec<String> =
         attribute.iter().flat_map(|it| it.column.former_names.iter().chain([&it.column.name])).cloned().collect();
     former_names.truncate(former_names.iter().rposition(|name| *name == field.name).unwrap_or(0));
-    Ok(Column { name: field.name.clone(), former_names, ..described })
+    // A change of type that keeps this value rewrites nothing, so it suits both types.
+    let value_in_old_rows = attribute.and_then(|it| it.column.value_in_old_rows.clone());
+    Ok(Column { name: field.name.clone(), former_names, value_in_old_rows, ..described })
 }

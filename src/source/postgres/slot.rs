@@ -8,7 +8,8 @@ use tokio_postgres::types::{PgLsn, Type};
 use super::connection::Connection;
 use super::cursor::malformed;
 use super::marker::{Note, standing};
-use super::{replication_remedy, resync_remedy, server_version};
+use super::release::Release;
+use super::{replication_remedy, resync_remedy};
 use crate::catalog::{Slot, SourceDefinition};
 use crate::cluster::Cluster;
 use crate::connect::postgres::{Endpoint, quote_literal};
@@ -71,7 +72,7 @@ impl SlotState {
 pub async fn create(client: &Client, endpoint: &Endpoint, name: &str) -> Result<u64> {
     // The server then gives up if this client dies meanwhile. Some platforms refuse the setting.
     client.batch_execute("SET client_connection_check_interval = '1s'").await.ok();
-    let failover = if server_version(client).await? >= 17 { ", failover => true" } else { "" };
+    let failover = if Release::of(client).await?.major >= 17 { ", failover => true" } else { "" };
     let slot = format!("pg_create_logical_replication_slot($1::name, 'pgoutput'{failover})");
     client.batch_execute("SET lock_timeout = 0").await?;
     let created = client.query_typed_one(&format!("SELECT lsn FROM {slot}"), &[(&name, Type::TEXT)]).await;

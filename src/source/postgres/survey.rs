@@ -2,13 +2,14 @@
 //!
 //! It takes no lock on a table, so the application's DDL neither waits for it nor holds it up.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
 use super::columns::{Columns, Keys, read_columns, read_keys};
 use super::publication::Publications;
+use super::release::Release;
 use super::{options, takes_snapshots};
 use crate::catalog::{Attribute, Relation, SourceDefinition, Storage};
 use crate::connect::postgres::{quote_identifier, quote_table};
@@ -33,7 +34,7 @@ const TABLES: &str = "
 
 const SESSION: &str = "
     SELECT current_database()::text, current_user::text, pg_snapshot_xmax(snapshot)::text::int8,
-           ARRAY(SELECT pg_snapshot_xip(snapshot)::text::int8)
+           ARRAY(SELECT pg_snapshot_xip(snapshot)::text::int8), current_setting('server_version_num')::int
     FROM pg_current_snapshot() snapshot";
 
 const REFERENCES: &str = "SELECT DISTINCT conrelid, confrelid FROM pg_constraint WHERE contype = 'f'";
@@ -58,6 +59,7 @@ pub struct Listed {
 
 pub struct Survey {
     pub database: String,
+    pub release: Release,
     /// The tables that match and are fit for capture.
     pub tables: BTreeMap<TableName, Relation>,
     /// Those that match and are not, with the remedy.
@@ -98,15 +100,18 @@ impl Survey {
         let session = client.query_typed_one(SESSION, &[]).await?;
         let running = session.get::<_, Vec<i64>>(3).into_iter().map(|xid| xid as u32).collect();
         let visibility = Visibility { first_unseen: Some(session.get::<_, i64>(2) as u32), running };
-        let listed = list(client).await?;
+        let (release, listed) = (Release::numbered(session.get(4)), list(client).await?);
         let publications = Publications::read(client, source).await?;
 
         let families = families(&listed, source);
         let roots: Vec<u32> = families.iter().map(|family| family[0].oid).collect();
         let partitions: Vec<u32> = families.iter().flat_map(|family| &family[1..]).map(|table| table.oid).collect();
+        let known = known_tables(source);
         let judge = Judge {
             source,
-            known: source.tables.values().map(|table| table.relation.oid).collect(),
+            release,
+            listed: &listed,
+            known: &known,
             user: quote_identifier(session.get(1)),
             publications: &publications,
             columns: read_columns(client, &roots, &partitions).await?,
@@ -126,13 +131,14 @@ impl Survey {
         let references = client.query_typed(REFERENCES, &[]).await?;
         let references = references.iter().filter_map(|row| root(row.get(0)).zip(root(row.get(1)))).collect();
         let (database, filled) = (session.get(0), BTreeSet::new());
-        Ok(Survey { database, tables, refused, filled, references, publications, listed, visibility })
+        Ok(Survey { database, release, tables, refused, filled, references, publications, listed, visibility })
     }
 
     async fn look_into_new_partitions(&mut self, client: &Client, source: &SourceDefinition) -> Result<()> {
-        let known: HashSet<u32> = source.tables.values().flat_map(|it| it.relation.storage.keys().copied()).collect();
-        let is_attached = |table: &Listed| !known.contains(&table.oid) && !table.born_as_partition;
-        for relation in self.tables.values().filter(|relation| known.contains(&relation.oid)) {
+        let known = known_tables(source);
+        for (relation, earlier) in self.tables.values().filter_map(|it| Some((it, known.get(&it.oid)?))) {
+            // Rows that were captured as another table's are new to this one.
+            let is_attached = |table: &Listed| !earlier.storage.contains_key(&table.oid) && !table.born_as_partition;
             let came_attached = |oid: &&u32| {
                 lineage(&self.listed, **oid).take_while(|table| table.oid != relation.oid).any(is_attached)
             };
@@ -155,6 +161,13 @@ impl Survey {
 /// Whether a table is refused for something that a wildcard is expected to run into.
 pub fn is_out_of_reach(refusal: &Error) -> bool {
     refusal.code == Code::NOT_SUPPORTED
+}
+
+/// By OID. A renamed table is also known for a time under its old name, as one that is leaving.
+fn known_tables(source: &SourceDefinition) -> HashMap<u32, &Relation> {
+    let mut relations: Vec<&Relation> = source.tables.values().map(|table| &*table.relation).collect();
+    relations.sort_by_key(|relation| !relation.leaving);
+    relations.into_iter().map(|relation| (relation.oid, relation)).collect()
 }
 
 /// A listener's record of its position is left out: it means nothing at another target, and capturing it
@@ -204,8 +217,9 @@ fn families<'a>(listed: &'a HashMap<u32, Listed>, source: &SourceDefinition) -> 
 
 struct Judge<'a> {
     source: &'a SourceDefinition,
-    /// The OIDs of the source's tables.
-    known: HashSet<u32>,
+    release: Release,
+    listed: &'a HashMap<u32, Listed>,
+    known: &'a HashMap<u32, &'a Relation>,
     user: String,
     publications: &'a Publications,
     columns: HashMap<u32, Columns>,
@@ -216,7 +230,7 @@ impl Judge<'_> {
     fn relation(&self, family: &[&Listed]) -> Result<Relation> {
         let root = family[0];
         let insert_only = options(self.source).insert_only.matches(&root.name);
-        let membership = self.publications.membership(root, insert_only)?;
+        let membership = self.publications.membership(root, lineage(self.listed, root.oid).skip(1), insert_only)?;
         if let Some(table) = family.iter().find(|table| table.is_foreign || !table.is_logged) {
             let message = format!("table {} is unlogged or foreign, so its changes are not in the WAL", table.name);
             return Err(Error::new(Code::NOT_SUPPORTED, message).with_hint(format!(
@@ -226,6 +240,13 @@ impl Judge<'_> {
             )));
         }
         let attributes = self.attributes(family);
+        if !attributes.iter().any(Attribute::is_sent) {
+            return Err(Error::new(Code::NOT_SUPPORTED, format!("table {} has no column to send", root.name))
+                .with_hint(format!(
+                    "Give it one that is neither generated nor excluded, or add {} to EXCLUDE.",
+                    root.name
+                )));
+        }
         self.check_privileges(root, &attributes, membership.is_some())?;
 
         let leaves: Vec<&Listed> = family.iter().copied().filter(|table| !table.partitioned).collect();
@@ -243,6 +264,10 @@ impl Judge<'_> {
             }
             key.clear();
         }
+        if !insert_only {
+            let whole_row = || attributes.iter().filter(|attribute| attribute.is_sent()).collect();
+            self.check_old_rows(root, &leaves, &if key.is_empty() { whole_row() } else { key.clone() })?;
+        }
         Ok(Relation {
             oid: root.oid,
             key: key.iter().map(|attribute| attribute.number).collect(),
@@ -258,17 +283,49 @@ impl Judge<'_> {
     }
 
     fn attributes(&self, family: &[&Listed]) -> Vec<Attribute> {
-        let of = |table: &Listed| self.columns.get(&table.oid).into_iter().flat_map(|columns| &columns.attributes);
-        let mut attributes: Vec<Attribute> = of(family[0]).cloned().collect();
-        for Attribute { column, excluded_by, .. } in &mut attributes {
+        let mut attributes: Vec<Attribute> = self.attributes_of(family[0]).cloned().collect();
+        // Only tables that store rows have a value for old ones. A newly attached one may have another than the rest.
+        let mut leaves: Vec<&Listed> = family.iter().copied().filter(|table| !table.partitioned).collect();
+        let was_leaf =
+            |leaf: &&Listed| self.known.get(&family[0].oid).is_some_and(|it| it.storage.contains_key(&leaf.oid));
+        if leaves.iter().any(was_leaf) {
+            leaves.retain(was_leaf);
+        }
+        for Attribute { column, excluded_by, loses_default, .. } in &mut attributes {
             let mut patterns = options(self.source).exclude_columns.0.iter();
             *excluded_by = patterns.find(|pattern| pattern.matches_column(&family[0].name, &column.name)).cloned();
-            // A table that has partitions leaves this value to them.
-            let everywhere = family.iter().flat_map(|table| of(table)).filter(|other| other.column.name == column.name);
-            let value = everywhere.filter_map(|other| other.column.value_in_old_rows.clone()).next();
-            column.value_in_old_rows = value.filter(|_| excluded_by.is_none());
+            let value = leaves.iter().find_map(|leaf| self.value_in_old_rows(leaf, &column.name));
+            column.value_in_old_rows = value.filter(|_| excluded_by.is_none()).cloned();
+            *loses_default = self.release.loses_defaults(family[0].partitioned)
+                && family.iter().any(|table| self.value_in_old_rows(table, &column.name).is_some());
         }
         attributes
+    }
+
+    fn attributes_of(&self, table: &Listed) -> impl Iterator<Item = &Attribute> {
+        self.columns.get(&table.oid).into_iter().flat_map(|columns| &columns.attributes)
+    }
+
+    fn value_in_old_rows(&self, table: &Listed, column: &str) -> Option<&String> {
+        self.attributes_of(table).find(|it| it.column.name == column)?.column.value_in_old_rows.as_ref()
+    }
+
+    /// A row whose default is sent as NULL could not be found by `identity`, or told from one that has a NULL.
+    fn check_old_rows(&self, root: &Listed, leaves: &[&Listed], identity: &[&Attribute]) -> Result<()> {
+        let lost_in = |leaf: &Listed| {
+            let is_lost =
+                |it: &&&Attribute| it.loses_default && self.value_in_old_rows(leaf, &it.column.name).is_some();
+            identity.iter().find(is_lost).filter(|_| leaf.identity == b'f').map(|it| &it.column.name)
+        };
+        let Some(column) = leaves.iter().find_map(|leaf| lost_in(leaf)) else { return Ok(()) };
+        let affected = leaves.iter().filter(|leaf| lost_in(leaf).is_some()).map(|leaf| quote_table(&leaf.name));
+        let message = format!(
+            "this release of PostgreSQL sends NULL for column \"{column}\" in rows of table {} that are older than \
+             the column, so they cannot be identified",
+            root.name
+        );
+        let rewrite = format!("Run VACUUM FULL {}", affected.collect::<Vec<_>>().join(", "));
+        Err(unfit(root, message, format!("{rewrite}; or identify rows by a primary key with REPLICA IDENTITY DEFAULT")))
     }
 
     /// Only at a table's start: capture itself needs no privilege, and a later copy reports its own error.
@@ -278,7 +335,7 @@ impl Judge<'_> {
             Err(Error::new(Code::INSUFFICIENT_PRIVILEGE, format!("user {user} {problem} table {name}"))
                 .with_hint(format!("Run {remedy}, or add {name} to EXCLUDE.")))
         };
-        if self.known.contains(&root.oid) {
+        if self.known.contains_key(&root.oid) {
             return Ok(());
         }
         let unreadable = |attribute: &Attribute| self.columns[&root.oid].unreadable.contains(&attribute.column.name);
