@@ -1,5 +1,10 @@
 //! Backlogs, which are read in ranges of WAL.
 
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
 use super::*;
 
 const TRAY: &str = "CREATE TABLE tray (id int, pad text); ALTER TABLE tray REPLICA IDENTITY FULL";
@@ -31,6 +36,64 @@ async fn ranges_bring_each_change_once_across_open_transactions_schema_changes_a
     rig.write_unseen("UPDATE tray SET n = 8 WHERE id = -1").await;
     rig.assert_mirrored().await;
     assert!(!rig.server.log().contains("a range failed"));
+}
+
+/// The port of a link to `port` over which each connection's answers come at 6 MB a second at most.
+async fn slow_link(port: u16) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let own_port = listener.local_addr().unwrap().port();
+    let relay = move |mut near: TcpStream| async move {
+        let mut far = TcpStream::connect(("127.0.0.1", port)).await?;
+        let ((mut questions, mut to_near), (mut answers, mut to_far)) = (near.split(), far.split());
+        let answer_slowly = async {
+            let mut buffer = vec![0; 60_000];
+            while let bytes @ 1.. = answers.read(&mut buffer).await? {
+                to_near.write_all(&buffer[..bytes]).await?;
+                tokio::time::sleep(Duration::from_micros(bytes as u64 / 6)).await;
+            }
+            Ok(())
+        };
+        tokio::select! {
+            outcome = tokio::io::copy(&mut questions, &mut to_far) => outcome.map(drop),
+            outcome = answer_slowly => outcome,
+        }
+    };
+    tokio::spawn(async move {
+        while let Ok((near, _)) = listener.accept().await {
+            tokio::spawn(relay(near));
+        }
+    });
+    own_port
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_stream_that_falls_behind_gives_way_to_ranges_and_then_takes_over_again() {
+    let rig = Rig::on(Postgres::start_with(&["log_statement=all"]).await).await;
+    rig.app.run(TRAY).await;
+    rig.add_mirror("MANUALSTART false").await;
+    let ports = [rig.postgres.port, slow_link(rig.postgres.port).await].map(|port| format!(":{port}/"));
+    rig.admin.run(&create_source(&rig.source_url().replace(&ports[0], &ports[1]), "INCLUDE '*'", "mirror")).await;
+    rig.flush("mirror").await;
+
+    let is_near =
+        "SELECT pg_current_wal_lsn() - confirmed_flush_lsn < 44e6 FROM pg_replication_slots WHERE NOT temporary";
+    let mut batch = 0;
+    eventually("a range", async || {
+        if rig.app.value(is_near).await == "t" {
+            write_batches(&rig, batch..batch + 10).await;
+            batch += 10;
+        }
+        rig.postgres.log().contains("peek_binary_changes")
+    })
+    .await;
+    rig.flush("mirror").await;
+    rig.write("DELETE FROM tray WHERE id = 3").await;
+    rig.assert_mirrored().await;
+    let is_streaming = "SELECT state FROM pg_stat_replication JOIN pg_replication_slots ON pid = active_pid";
+    rig.target.wait_for_rows(is_streaming, &["streaming"]).await;
+    let log = rig.server.log();
+    assert!(!log.contains("a range failed") && !log.contains("WARN source"), "it was no switch, but a new start");
 }
 
 #[tokio::test]

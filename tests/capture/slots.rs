@@ -129,6 +129,48 @@ async fn a_new_primary_is_followed_unless_it_lacks_what_was_delivered() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn from_release_17_a_promoted_standby_has_the_slot_and_nothing_is_copied_again() {
+    let (mut primary, mut rig) = tokio::join!(Postgres::start(), Rig::start());
+    if rig.release().await < 170_000 {
+        return;
+    }
+    create_shop(&primary).await.run(TRAY).await;
+    let mut standby = clone_of(&mut primary).await;
+    let superuser = primary.client("shop").await;
+    superuser.run("SELECT pg_create_physical_replication_slot('standby', true)").await;
+    superuser.run("ALTER SYSTEM SET synchronized_standby_slots = 'standby'").await;
+    superuser.run("SELECT pg_reload_conf()").await;
+    let upstream = format!("primary_conninfo={}", primary.url("postgres"));
+    let settings = [&upstream, "primary_slot_name=standby", "hot_standby_feedback=on", "sync_replication_slots=on"];
+    standby.settings.extend(settings.map(String::from));
+    standby.write("standby.signal", "");
+    standby.launch().await;
+
+    let url = shop_url(&primary).replace('@', &format!("@127.0.0.1:{},", standby.port));
+    rig.add_log("").await;
+    rig.admin.run(&create_source(&url, "INCLUDE '*'", "log")).await;
+    let keeper = standby.client("postgres").await;
+    eventually("a slot at the standby", async || {
+        superuser.run("SELECT pg_log_standby_snapshot()").await;
+        rig.flush("log").await;
+        keeper.rows("SELECT synced AND NOT temporary FROM pg_replication_slots").await == ["t"]
+    })
+    .await;
+
+    superuser.run("INSERT INTO tray VALUES (3)").await;
+    rig.flush("log").await;
+    rig.server.kill();
+    superuser.run("INSERT INTO tray VALUES (4)").await;
+    standby.client("shop").await.wait_for_rows("SELECT count(*) FROM tray", &["4"]).await;
+    primary.crash();
+    keeper.run("SELECT pg_promote()").await;
+    standby.client("shop").await.run("DELETE FROM tray WHERE id = 1").await;
+    rig.relaunch().await;
+    assert_eq!(rig.operations().await, "SSIID");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn another_database_is_a_gap_even_if_its_wal_is_shorter() {
     let (mut rig, other) = tokio::join!(Rig::following(TRAY), Postgres::start());
     rig.target.run("SELECT pg_switch_wal()").await;
