@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{assert_has, capture, flush, java, listen, postgres_with_every_type, read_lines, trouble};
-use crate::support::{Postgres, Server, run};
+use crate::support::{Client, Postgres, Server, run};
 
 /// What `changes.sql` makes Debezium send, tombstones included.
 const RECORDS: usize = 25;
@@ -15,7 +15,7 @@ pub async fn make_changes(postgres: &Postgres) {
     postgres.psql("postgres", &[slot, include_str!("changes.sql")].concat()).await.success();
 }
 
-/// Debezium's `{key, value, headers}` for the changes.
+/// Debezium's `{key, value, headers}` for the changes, unless `settings` say otherwise.
 pub async fn debeziums_records(postgres: &Postgres, server: &Server, settings: &str) -> Vec<Value> {
     let output = server.path("debezium.jsonl");
     let properties = format!(
@@ -90,23 +90,32 @@ pub fn assert_same(ours: &Value, theirs: &Value, path: &str) {
     }
 }
 
-async fn compare(params: &str, settings: &str) {
-    let (postgres, server) = tokio::join!(postgres_with_every_type(), Server::start());
+async fn write_ours(postgres: &Postgres, server: &Server, params: &str) -> Client {
     let client = server.client().await;
     listen(&client, "l", "FileWriter", &format!("path=ours.jsonl,format=debezium,schemas=true{params}"), "").await;
-    capture(&client, &postgres, &["l"]).await;
-    make_changes(&postgres).await;
-    flush(&client, "l").await;
+    capture(&client, postgres, &["l"]).await;
+    client
+}
 
-    let mut ours = read_lines(&[server.path("ours.jsonl")]);
-    let records = debeziums_records(&postgres, &server, settings).await;
-    let mut theirs: Vec<Value> =
-        records.into_iter().map(|mut record| record["value"].take()).filter(Value::is_object).collect();
-    for message in ours.iter_mut().chain(&mut theirs) {
+/// Our values and Debezium's, levelled.
+async fn both_values(postgres: &Postgres, server: &Server, settings: &str) -> [Vec<Value>; 2] {
+    let records = debeziums_records(postgres, server, settings).await;
+    let theirs = records.into_iter().map(|mut record| record["value"].take()).filter(Value::is_object).collect();
+    let mut both = [read_lines(&[server.path("ours.jsonl")]), theirs];
+    for message in both.iter_mut().flatten() {
         level(&mut message["payload"]);
         level_schema(&mut message["schema"]);
     }
-    assert_eq!(ours.len(), theirs.len());
+    assert_eq!(both[0].len(), both[1].len());
+    both
+}
+
+async fn compare(params: &str, settings: &str) {
+    let (postgres, server) = tokio::join!(postgres_with_every_type(), Server::start());
+    let client = write_ours(&postgres, &server, params).await;
+    make_changes(&postgres).await;
+    flush(&client, "l").await;
+    let [ours, theirs] = both_values(&postgres, &server, settings).await;
     assert_same(&ours.into(), &theirs.into(), "");
 }
 
@@ -120,6 +129,36 @@ async fn values_and_schemas_equal_debeziums_field_by_field() {
 #[ignore = "needs PostgreSQL and Debezium"]
 async fn decimals_as_strings_equal_debeziums() {
     compare(",decimals=string", "decimal.handling.mode=string").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and Debezium"]
+async fn decimals_as_doubles_equal_debeziums() {
+    compare(",decimals=double", "decimal.handling.mode=double").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and Debezium"]
+async fn copied_rows_equal_those_of_debeziums_snapshot() {
+    let (postgres, server) = tokio::join!(postgres_with_every_type(), Server::start());
+    // Debezium's snapshot takes a date BC for one AD.
+    let rows = concat!(include_str!("changes.sql"), "UPDATE kinds SET day = NULL WHERE day < '0001-01-01';");
+    postgres.psql("postgres", rows).await.success();
+    write_ours(&postgres, &server, "").await;
+    let mut both = both_values(&postgres, &server, "snapshot.mode=initial\ndriver.events=6").await;
+    for message in both.iter_mut().flatten() {
+        // Each took a snapshot of its own.
+        let source = &mut message["payload"]["source"];
+        assert!(source["lsn"].as_f64() > Some(0.0) && source["snapshot"] != "false", "{source}");
+        for field in ["lsn", "txId", "snapshot", "ts_ms", "ts_us", "ts_ns"] {
+            source[field] = Value::Null;
+        }
+    }
+    let [ours, theirs] = both.map(|mut messages| {
+        messages.sort_by_key(|it| format!("{} {}", it["payload"]["source"]["table"], it["payload"]["after"]["id"]));
+        messages.into()
+    });
+    assert_same(&ours, &theirs, "");
 }
 
 #[tokio::test]

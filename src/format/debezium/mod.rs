@@ -76,20 +76,22 @@ impl DebeziumEncoder {
 
 fn write_position(event: &Event, out: &mut Vec<u8>) {
     let header = &event.header;
+    // A copied row stands where its snapshot does.
+    let lsn = if header.op == Op::Copy { header.transaction } else { header.place };
     write_clock(header.timestamp, out);
     out.extend(b",\"snapshot\":\"");
     text::boolean(out, header.op == Op::Copy);
     out.extend(b"\",\"sequence\":\"[\\\"");
     text::integer(out, header.transaction);
     out.extend(b"\\\",\\\"");
-    text::integer(out, header.place);
+    text::integer(out, lsn);
     out.extend(b"\\\"]\",\"txId\":");
     match header.xid {
         0 => out.extend(b"null"),
         xid => text::integer(out, xid),
     }
     out.extend(b",\"lsn\":");
-    text::integer(out, header.place);
+    text::integer(out, lsn);
 }
 
 fn write_clock(micros: Micros, out: &mut Vec<u8>) {
