@@ -160,6 +160,12 @@ impl Error {
         self.0.code = code;
         self
     }
+
+    /// For what is found wrong in a stored expression, whose positions are not the statement's.
+    pub fn without_position(mut self) -> Error {
+        self.0.position = None;
+        self
+    }
 }
 
 impl std::ops::Deref for Error {

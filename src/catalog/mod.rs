@@ -18,7 +18,7 @@ pub use disk_store::{Directory, DiskStoreDefinition};
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 pub use listener::{Class, ListenerDefinition, ListenerOptions};
-pub use mapping::{MappingEntry, Mappings};
+pub use mapping::{MappingEntry, MappingPart, Mappings};
 pub use member::{Member, Placement, default_group};
 use serde::{Deserialize, Serialize};
 pub use source::*;
@@ -55,6 +55,8 @@ macro_rules! catalog {
             /// Counts edits, of which one journal entry may hold several.
             pub edits: u64,
             pub identity: Identity,
+            /// By listener; `None` serves them all. None is empty.
+            pub mappings: OrdMap<Option<Name>, Arc<Mappings>>,
             $($(#[$doc])* pub $field: OrdMap<$key, Arc<$value>>,)*
         }
 
@@ -62,6 +64,7 @@ macro_rules! catalog {
         #[derive(Clone, Debug, Serialize, Deserialize)]
         pub enum Record {
             Identity(Identity),
+            Mappings(Option<Name>, Vec<MappingPart>),
             $($record($key, Option<Arc<$value>>),)*
         }
 
@@ -72,18 +75,23 @@ macro_rules! catalog {
                 if self.identity != earlier.identity {
                     records.push(Record::Identity(self.identity.clone()));
                 }
-                $(records.extend(earlier.$field.diff(&self.$field).map(|item| match item {
-                    DiffItem::Add(key, value) | DiffItem::Update { new: (key, value), .. } => {
-                        Record::$record(key.to_owned(), Some(value.clone()))
-                    }
-                    DiffItem::Remove(key, _) => Record::$record(key.to_owned(), None),
-                }));)*
+                let mappings = self.mapping_parts_since(earlier);
+                records.extend(mappings.map(|(owner, parts)| Record::Mappings(owner.clone(), parts)));
+                $(
+                    let changed = changes(&earlier.$field, &self.$field);
+                    records.extend(changed.map(|(key, _, value)| Record::$record(key.to_owned(), value.cloned())));
+                )*
                 records
             }
 
             pub fn put(&mut self, record: Record) {
                 match record {
                     Record::Identity(identity) => self.identity = identity,
+                    Record::Mappings(owner, parts) => {
+                        let mut mappings = self.take_mappings(&owner);
+                        parts.into_iter().for_each(|part| mappings.put(part));
+                        self.set_mappings(owner, mappings);
+                    }
                     $(
                         Record::$record(key, Some(value)) => drop(self.$field.insert(key, value)),
                         Record::$record(key, None) => drop(self.$field.remove(&key)),
@@ -104,8 +112,6 @@ catalog! {
     sources: Source(Name => SourceDefinition),
     /// The shape of every change that may still be waiting. Added to, never changed.
     schemas: Schema(SchemaId => Schema),
-    /// By listener; `None` serves them all.
-    mappings: Mappings(Option<Name> => Mappings),
     users: User(String => User),
     members: Member(Name => Member),
     /// Who runs each listener and source, by its id. Missing while nobody can.
@@ -173,10 +179,43 @@ impl Catalog {
         [Some(listener.clone()), None].iter().filter_map(|owner| self.mappings.get(owner).cloned()).collect()
     }
 
+    pub fn take_mappings(&mut self, owner: &Option<Name>) -> Mappings {
+        self.mappings.remove(owner).map(Arc::unwrap_or_clone).unwrap_or_default()
+    }
+
+    /// Puts back what [`Catalog::take_mappings`] took.
+    pub fn set_mappings(&mut self, owner: Option<Name>, mappings: Mappings) {
+        if mappings != Mappings::default() {
+            self.mappings.insert(owner, Arc::new(mappings));
+        }
+    }
+
+    /// By owner, the parts that turn the mappings of `earlier` into these.
+    pub fn mapping_parts_since<'a>(
+        &'a self,
+        earlier: &'a Catalog,
+    ) -> impl Iterator<Item = (&'a Option<Name>, Vec<MappingPart>)> {
+        changes(&earlier.mappings, &self.mappings).map(|(owner, old, new)| {
+            (owner, new.cloned().unwrap_or_default().parts_since(&old.cloned().unwrap_or_default()))
+        })
+    }
+
     /// The sources that feed a listener.
     pub fn sources_of<'a>(&'a self, listener: &'a Name) -> impl Iterator<Item = &'a Arc<SourceDefinition>> {
         self.sources.values().filter(|source| source.listeners.contains(listener))
     }
+}
+
+/// Each key whose value differs, with the old value and the new. What the maps share costs no time.
+pub fn changes<'a, K: Ord, V: PartialEq>(
+    old: &'a OrdMap<K, V>,
+    new: &'a OrdMap<K, V>,
+) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
+    old.diff(new).map(|item| match item {
+        DiffItem::Add(key, new) => (key, None, Some(new)),
+        DiffItem::Update { old: (key, old), new: (_, new) } => (key, Some(old), Some(new)),
+        DiffItem::Remove(key, old) => (key, Some(old), None),
+    })
 }
 
 fn missing(kind: &str, name: &Name, view: &str) -> Error {

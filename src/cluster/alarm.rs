@@ -35,6 +35,11 @@ impl Alarm {
         }
     }
 
+    /// Lets the next [`Alarm::raise`] through at once, for trouble that is news.
+    pub fn rearm(&mut self) {
+        self.raised = None;
+    }
+
     /// Notes the recovery, if there was trouble.
     pub fn clear(&mut self, cluster: &Cluster) {
         if self.raised.take().is_some() | std::mem::take(&mut self.is_inherited) {

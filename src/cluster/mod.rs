@@ -28,7 +28,6 @@ mod tests;
 mod threads;
 mod transport;
 
-use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -42,7 +41,7 @@ use openraft::async_runtime::watch::WatchReceiver;
 use openraft::type_config::alias::WatchReceiverOf;
 pub use outbox::Proposal;
 use raft::{Node, NodeId, Raft, Types};
-pub use supervisor::supervise;
+pub use supervisor::{next_look, supervise};
 use threads::blocking;
 use tokio::sync::{Mutex, SetOnce, watch};
 use tokio_util::sync::CancellationToken;
@@ -133,7 +132,7 @@ impl Cluster {
             let mut after = Catalog::clone(&before);
             let outcome = edit(&mut after)?;
             // In the same edit, so that a listener is never seen without its primary.
-            placement::place(&mut after, &self.live(), &BTreeSet::new());
+            placement::place_edited(&mut after, &before, &self.live());
             let records = after.records_since(&before);
             if records.is_empty() {
                 return Ok(outcome);

@@ -7,13 +7,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tokio::time::timeout;
-
 use super::lease::LEASE;
 use super::peers::Request;
 use super::raft::{HEARTBEAT, NodeId};
-use super::{Alarm, Cluster, PATIENCE};
-use crate::catalog::{Catalog, Id, Member, Placement};
+use super::{Alarm, Cluster, PATIENCE, next_look};
+use crate::catalog::{Catalog, Id, Member, Placement, changes};
 use crate::error::{Code, Error, Result};
 use crate::sql::Name;
 
@@ -53,11 +51,39 @@ fn assign(catalog: &mut Catalog, id: Id, member: &Name) {
     catalog.placements.insert(id, Arc::new(Placement { member: member.clone(), epoch }));
 }
 
+/// Places the roles that an edit has changed, which is all of them if it has changed a member.
+pub fn place_edited(catalog: &mut Catalog, earlier: &Catalog, live: &BTreeSet<NodeId>) {
+    if catalog.members != earlier.members {
+        return place(catalog, live, &BTreeSet::new());
+    }
+    let (mut edited, mut vacant) = (Catalog::default(), BTreeSet::new());
+    for (name, old, new) in changes(&earlier.listeners, &catalog.listeners) {
+        vacant.extend(old.map(|old| old.id));
+        edited.listeners.extend(new.map(|new| (name.clone(), new.clone())));
+    }
+    for (name, old, new) in changes(&earlier.sources, &catalog.sources) {
+        vacant.extend(old.map(|old| old.id));
+        edited.sources.extend(new.map(|new| (name.clone(), new.clone())));
+    }
+    place_roles(catalog, roles(&edited), vacant, live, &BTreeSet::new());
+}
+
 /// Brings the placements up to date. Members that are neither `live` nor `lapsed` keep what they have.
 pub fn place(catalog: &mut Catalog, live: &BTreeSet<NodeId>, lapsed: &BTreeSet<NodeId>) {
     let before = catalog.clone();
-    let mut vacant: BTreeSet<Id> = before.placements.keys().copied().collect();
-    for role in roles(&before) {
+    place_roles(catalog, roles(&before), before.placements.keys().copied().collect(), live, lapsed);
+}
+
+/// Those of `vacant` that are not among `roles`, or find no member, lose their placement.
+fn place_roles<'a>(
+    catalog: &mut Catalog,
+    roles: impl Iterator<Item = Role<'a>>,
+    mut vacant: BTreeSet<Id>,
+    live: &BTreeSet<NodeId>,
+    lapsed: &BTreeSet<NodeId>,
+) {
+    let before = catalog.clone();
+    for role in roles {
         let placement = before.placements.get(&role.id);
         let holder = placement.and_then(|placement| before.members.get(&placement.member)).map(Arc::as_ref);
         let holder = holder.filter(|holder| role.suits(holder) && !lapsed.contains(&holder.node));
@@ -146,7 +172,7 @@ impl Cluster {
             if self.has_lease() && !self.leases.lock().awaits_anyone() {
                 self.alert_vacancies(&mut alarms);
             }
-            timeout(if self.is_alone() { LEASE } else { HEARTBEAT / 2 }, catalogs.changed()).await.ok();
+            next_look(&mut catalogs, if self.is_alone() { LEASE } else { HEARTBEAT / 2 }).await;
         }
     }
 
@@ -212,7 +238,8 @@ impl Cluster {
         let mut before = catalogs.borrow_and_update().clone();
         while catalogs.changed().await.is_ok() {
             let now = catalogs.borrow_and_update().clone();
-            for role in roles(&now).filter(|_| !self.is_alone()) {
+            let has_news = !self.is_alone() && now.placements != before.placements;
+            for role in roles(&now).take_while(|_| has_news) {
                 let [old, new] = [&before, &now].map(|catalog| catalog.placements.get(&role.id).map(|it| &it.member));
                 if let Some(new) = new.filter(|new| old != Some(*new)) {
                     let from = old.map(|old| format!(" from {old}")).unwrap_or_default();

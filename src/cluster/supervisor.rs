@@ -1,6 +1,8 @@
 //! Keeps one task running for each role that the catalog gives this member.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -8,6 +10,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Cluster, PATIENCE};
 use crate::catalog::{Catalog, Id};
+
+const LOOK_GAP: Duration = Duration::from_millis(50);
+
+/// Waits for another catalog, or for `limit`. Whoever then goes through every listener takes a burst of edits in one look.
+pub async fn next_look(catalogs: &mut watch::Receiver<Arc<Catalog>>, limit: Duration) {
+    tokio::join!(tokio::time::sleep(LOOK_GAP.min(limit)), tokio::time::timeout(limit, catalogs.changed())).1.ok();
+}
 
 /// Lets a role be stopped before it is given away, so that its successor repeats nothing.
 #[derive(Default)]

@@ -8,7 +8,6 @@ use tokio::time::timeout;
 pub use super::mapping::Mapping as RowMapper;
 pub use super::parking::parked_event;
 use super::router::Router;
-pub use super::router::check_mappings;
 use crate::catalog::{Catalog, Id, ListenerDefinition, SourceKind};
 use crate::cluster::Cluster;
 use crate::error::{Code, Error, Result};

@@ -50,12 +50,15 @@ pub async fn ask(listener_dir: &Path, command: &[String], table: &TableName) -> 
     };
     let mut program = program::command(listener_dir, name)?;
     program.args(arguments).arg(table.to_string()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let output = match tokio::time::timeout(TIMEOUT, program.output()).await {
-        Ok(output) => output.map_err(|cause| failure(format!("could not be run: {cause}")))?,
+    let not_run = |cause| failure(format!("could not be run: {cause}"));
+    let child = program.spawn().map_err(not_run)?;
+    let _group = program::Group::of(&child);
+    let output = match tokio::time::timeout(TIMEOUT, child.wait_with_output()).await {
+        Ok(output) => output.map_err(not_run)?,
         Err(_) => return Err(failure(format!("did not answer within {} seconds", TIMEOUT.as_secs()))),
     };
     for line in String::from_utf8_lossy(&output.stderr).lines() {
-        tracing::info!("mappings exit {name}: {line}");
+        tracing::info!("mappings exit {name}: {}", line.replace(char::is_control, " "));
     }
     if !output.status.success() {
         return Err(failure(format!("refused the table ({})", output.status)));
@@ -65,11 +68,11 @@ pub async fn ask(listener_dir: &Path, command: &[String], table: &TableName) -> 
     if answer.ignore {
         return Ok(None);
     }
-    answer.clauses().map(Some).map_err(|word| failure(format!("printed \"{word}\", which is no operation or mode")))
+    answer.clauses().map(Some).map_err(|wrong| failure(format!("printed {wrong}")))
 }
 
 impl Answer {
-    /// Fails with a word that it does not know.
+    /// Fails with what is wrong, in words.
     fn clauses(self) -> Result<MappingClauses, String> {
         let operation = |word: String| match word.to_ascii_uppercase().as_str() {
             "INSERT" => Ok(Op::Insert),
@@ -84,10 +87,16 @@ impl Answer {
             "REFRESH" => Ok(CacheMode::Refresh),
             _ => Err(word),
         };
-        let table = |name: String| match name.split_once('.') {
-            Some((schema, name)) => TableName::new(schema, name),
-            None => TableName::new("public", name),
-        };
+        let table = |name: String| MappingClauses::parse_table(&name).ok_or(format!("\"{name}\", which is no table"));
+        let unknown = |word| format!("\"{word}\", which is no operation or mode");
+        let is_blank = [&self.topic, &self.subject, &self.map].iter().any(|text| text.as_deref() == Some(""))
+            || self.key.as_ref().is_some_and(Vec::is_empty)
+            || self.columns.as_ref().is_some_and(Vec::is_empty)
+            || self.operations.as_ref().is_some_and(Vec::is_empty);
+        if is_blank {
+            return Err("an empty topic, subject, map or list, where it should leave the member out".into());
+        }
+        let operations = self.operations.map(|words| words.into_iter().map(operation).collect::<Result<_, _>>());
         let column = |choice| match choice {
             ColumnChoice::Named(name) => (name.clone(), name),
             ColumnChoice::Renamed(name, sent_as) => (name, sent_as),
@@ -98,13 +107,13 @@ impl Answer {
             alias: self.alias,
             namespace: self.namespace,
             root_key_length: self.rootkeylen,
-            table: self.table.map(table),
+            table: self.table.map(table).transpose()?,
             key: self.key,
             columns: self.columns.map(|columns| columns.into_iter().map(column).collect()),
-            operations: self.operations.map(|words| words.into_iter().map(operation).collect()).transpose()?,
+            operations: operations.transpose().map_err(unknown)?,
             filter: self.r#where,
             map: self.map,
-            mode: self.mode.map(mode).transpose()?,
+            mode: self.mode.map(mode).transpose().map_err(unknown)?,
             convert_to_upsert: self.converttoupsert,
         })
     }

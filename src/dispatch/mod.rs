@@ -6,6 +6,7 @@
 mod conflation;
 pub mod control;
 mod exit;
+mod faults;
 mod mapping;
 mod monitor;
 mod parking;
@@ -17,6 +18,7 @@ mod run;
 
 use std::sync::Arc;
 
+pub use faults::checked;
 use primary::Role;
 use tokio_util::sync::CancellationToken;
 
@@ -34,5 +36,6 @@ pub async fn run(cluster: Arc<Cluster>, classes: Classes, shutdown: Cancellation
     tokio::join!(
         supervise(&cluster, shutdown.clone(), roles, deliver),
         shutdown.run_until_cancelled(monitor::watch(&cluster, &classes)),
+        shutdown.run_until_cancelled(faults::watch(&cluster, &classes)),
     );
 }

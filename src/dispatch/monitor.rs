@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tokio::time::timeout;
-
 use crate::catalog::{Catalog, Id, ListenerDefinition};
-use crate::cluster::{Alarm, Cluster};
+use crate::cluster::{Alarm, Cluster, next_look};
 use crate::event::now;
 use crate::listener::Classes;
 use crate::queue::Queue;
@@ -58,7 +56,7 @@ pub async fn watch(cluster: &Cluster, classes: &Classes) {
             let alarm = stores.entry(name).or_insert_with(|| Alarm::inherited(cluster, subject, "store_full"));
             sound(cluster, alarm, trouble);
         }
-        timeout(pause(&catalog), catalogs.changed()).await.ok();
+        next_look(&mut catalogs, pause(&catalog)).await;
     }
 }
 

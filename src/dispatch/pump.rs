@@ -213,9 +213,15 @@ impl<'a> Pump<'a> {
             self.flush().await?;
         }
         self.last_batch_was_careful = careful;
+        let could_flush = self.may_flush();
         let mut queued = self.take_batch(careful);
         self.outlet.parking.divert(self.primary, ledger, &mut queued).await?;
-        let mut events = self.route(ledger, queued).await?;
+        let routed = self.route(ledger, queued).await;
+        // Or each retry of a faulty mapping would repeat the batches before it.
+        if could_flush && matches!(routed, Err(Failure::Blocked(_))) {
+            self.flush().await?;
+        }
+        let mut events = routed?;
         let conflates = self.primary.role.listener.options.conflation && !careful;
         let merged = if conflates { conflate(&mut events, self.outlet.traits.transactional) } else { 0 };
 

@@ -12,10 +12,10 @@ use foldhash::HashMap;
 
 use super::exit;
 use super::mapping::Mapping;
-use crate::catalog::{Catalog, Class, MappingEntry, Mappings};
-use crate::error::{Error, Result};
+use crate::catalog::{MappingEntry, Mappings};
+use crate::error::Result;
 use crate::event::{Schema, SchemaId};
-use crate::listener::{Setup, Traits, check_topic};
+use crate::listener::{Setup, TopicTemplate, Traits};
 use crate::sql::{MappingClauses, MappingOptions, Pattern};
 
 pub struct Router {
@@ -24,6 +24,7 @@ pub struct Router {
     from_parameters: Vec<MappingEntry>,
     options: MappingOptions,
     keeps_rows: bool,
+    topics: Option<TopicTemplate>,
     listener_dir: PathBuf,
     /// `None` for a table that is skipped.
     known: HashMap<SchemaId, Option<Mapping>>,
@@ -34,8 +35,8 @@ impl Router {
         let from_parameters = traits.mappings.clone();
         let mut options = setup.options.clone();
         options.ignore_unmapped.get_or_insert(traits.ignore_unmapped);
-        let (keeps_rows, listener_dir) = (traits.keeps_rows, setup.listener_dir.clone());
-        Router { mappings, from_parameters, options, keeps_rows, listener_dir, known: HashMap::default() }
+        let (keeps_rows, topics, listener_dir) = (traits.keeps_rows, traits.topics.clone(), setup.listener_dir.clone());
+        Router { mappings, from_parameters, options, keeps_rows, topics, listener_dir, known: HashMap::default() }
     }
 
     /// The outer `None` means that [`Router::learn`] has not seen the schema yet.
@@ -49,81 +50,65 @@ impl Router {
     }
 
     pub async fn resolve(&self, schema: &Arc<Schema>) -> Result<Option<Mapping>> {
-        let exit = self.mappings.iter().find_map(|mappings| mappings.exit.as_ref());
-        let clauses = match (self.clauses(schema), exit) {
-            (Some(clauses), _) => Some(clauses),
-            (None, Some(exit)) => exit::ask(&self.listener_dir, exit, &schema.table).await?,
-            (None, None) => (self.options.ignore_unmapped != Some(true)).then(MappingClauses::default),
-        };
+        match self.exit().filter(|_| self.clauses(schema).is_none()) {
+            Some(exit) => self.compile(schema, exit::ask(&self.listener_dir, exit, &schema.table).await?),
+            None => self.resolve_without_exit(schema),
+        }
+    }
+
+    /// Skips a table that is for the exit to map.
+    pub fn resolve_without_exit(&self, schema: &Arc<Schema>) -> Result<Option<Mapping>> {
+        let takes_defaults = self.exit().is_none() && self.options.ignore_unmapped != Some(true);
+        self.compile(schema, self.clauses(schema).or_else(|| takes_defaults.then(MappingClauses::default)))
+    }
+
+    pub fn check_topic(&self, topic: &str) -> Result<()> {
+        self.topics.as_ref().map_or(Ok(()), |topics| topics.name(topic).map(drop))
+    }
+
+    fn exit(&self) -> Option<&Vec<String>> {
+        self.mappings.iter().find_map(|mappings| mappings.exit.as_ref())
+    }
+
+    fn compile(&self, schema: &Arc<Schema>, clauses: Option<MappingClauses>) -> Result<Option<Mapping>> {
         let Some(mut clauses) = clauses else { return Ok(None) };
         clauses.namespace = clauses.namespace.or_else(|| self.options.namespace.clone());
-        Mapping::compile(schema, clauses, self.keeps_rows).map(Some)
+        let mapping = Mapping::compile(schema, clauses, self.keeps_rows)?;
+        self.check_topic(&mapping.route.topic())
+            .map_err(|error| error.context(format!("mapping of {}", schema.table)))?;
+        Ok(Some(mapping))
     }
 
     fn clauses(&self, schema: &Schema) -> Option<MappingClauses> {
-        let given = clauses_for(&self.mappings, schema);
+        let given = merged(self.mappings.iter().flat_map(|it| matching(it.candidates(schema.names()), schema)));
         // A cache's descriptor names maps, which serve the table of that name unless MAP says otherwise.
         let mut entries = self.from_parameters.iter();
         let described = match given.as_ref().and_then(|given| given.map.as_ref()) {
             Some(map) => entries.find(|it| it.source == Pattern::new(map) || it.clauses.map.as_ref() == Some(map)),
-            None => matching(&self.from_parameters, schema).next(),
+            None => matching(entries.collect(), schema).next(),
         };
         let described = described.map(|entry| entry.clauses.clone());
         given.into_iter().chain(described).reduce(MappingClauses::or)
     }
 }
 
-/// `None` if no entry names the table.
-fn clauses_for(mappings: &[Arc<Mappings>], schema: &Schema) -> Option<MappingClauses> {
-    let entries = mappings.iter().flat_map(|mappings| matching(&mappings.entries, schema));
+/// What the entries without a wildcard say of a table.
+pub fn named_clauses(mappings: &Mappings, schema: &Schema) -> Option<MappingClauses> {
+    merged(matching(mappings.candidates(schema.names()), schema).filter(|entry| !entry.source.has_wildcard()))
+}
+
+/// `None` if there is no entry.
+fn merged<'a>(entries: impl Iterator<Item = &'a MappingEntry>) -> Option<MappingClauses> {
     entries.map(|entry| entry.clauses.clone()).reduce(MappingClauses::or)
 }
 
-/// Strongest first.
-fn matching<'a>(entries: &'a [MappingEntry], schema: &Schema) -> impl Iterator<Item = &'a MappingEntry> + use<'a> {
+/// From the order given to the strongest first.
+fn matching<'a>(entries: Vec<&'a MappingEntry>, schema: &Schema) -> impl Iterator<Item = &'a MappingEntry> + use<'a> {
     let is_current = |entry: &MappingEntry| entry.source.matches(&schema.table);
     let is_former = |entry: &MappingEntry| {
         !entry.source.has_wildcard() && schema.former_names.iter().any(|name| entry.source.matches(name))
     };
-    let mut found: Vec<_> = entries.iter().rev().filter(|entry| is_current(entry) || is_former(entry)).collect();
+    let mut found: Vec<_> = entries.into_iter().rev().filter(|entry| is_current(entry) || is_former(entry)).collect();
     found.sort_by_key(|entry| (entry.source.has_wildcard(), !is_current(entry)));
     found.into_iter()
-}
-
-/// Refuses an edit that gives a known table a mapping that cannot work. A fault that was there before,
-/// as after a change at a source, stands in the way of no edit.
-pub fn check_mappings(before: &Catalog, after: &Catalog) -> Result<()> {
-    let found = faults(after);
-    let earlier = if found.is_empty() { Vec::new() } else { faults(before) };
-    found.into_iter().find(|fault| earlier.iter().all(|it| it.message != fault.message)).map_or(Ok(()), Err)
-}
-
-fn faults(catalog: &Catalog) -> Vec<Error> {
-    let fault = |mappings: &[Arc<Mappings>], schema: SchemaId| {
-        let schema = &catalog.schemas[&schema];
-        Mapping::compile(schema, clauses_for(mappings, schema)?, false).err()
-    };
-    let mut faults = Vec::new();
-    // An entry that names one table is about that table, whether or not a listener gets it yet.
-    for mappings in catalog.mappings.values() {
-        let entries = mappings.entries.iter().filter(|entry| !entry.source.has_wildcard()).cloned().collect();
-        let named = [Arc::new(Mappings { entries, ..Mappings::default() })];
-        let hosted = catalog.tables.values().map(|table| table.schema);
-        let captured = catalog.sources.values().flat_map(|source| source.tables.values().map(|table| table.schema));
-        faults.extend(hosted.chain(captured).filter_map(|schema| fault(&named, schema)));
-    }
-    for listener in catalog.listeners.values() {
-        let mappings = catalog.mappings_of(&listener.name);
-        if mappings.is_empty() {
-            continue;
-        }
-        let hosted = catalog.tables_of(listener).map(|table| table.schema);
-        let captured = catalog.captured_tables_of(listener).map(|(.., table)| table.schema);
-        faults.extend(hosted.chain(captured).filter_map(|schema| fault(&mappings, schema)));
-        if listener.class() == Class::Kafka {
-            let entries = mappings.iter().flat_map(|mappings| &mappings.entries);
-            faults.extend(entries.filter_map(|entry| check_topic(entry.clauses.topic.as_deref()?).err()));
-        }
-    }
-    faults
 }

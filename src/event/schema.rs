@@ -51,6 +51,11 @@ pub struct Schema {
 }
 
 impl Schema {
+    /// All that the table is known to have had.
+    pub fn names(&self) -> impl Iterator<Item = &TableName> {
+        self.former_names.iter().chain([&self.table])
+    }
+
     pub fn id(&self) -> SchemaId {
         let encoded = postcard::to_stdvec(self).expect("a schema is plain data");
         let digest = ring::digest::digest(&ring::digest::SHA256, &encoded);

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 
 pub use async_trait::async_trait;
 pub use classes::{Classes, Setup};
-pub(crate) use kafka::check_topic;
+pub use kafka::TopicTemplate;
 
 use crate::catalog::MappingEntry;
 use crate::error::Error;
@@ -129,6 +129,8 @@ pub struct Traits {
     pub mappings: Vec<MappingEntry>,
     /// Tables that no mapping names are skipped.
     pub ignore_unmapped: bool,
+    /// A mapping must make a legal Kafka topic of this.
+    pub topics: Option<TopicTemplate>,
     /// For whoever defines the listener, such as of parameters that have no effect.
     pub notices: Vec<Error>,
 }

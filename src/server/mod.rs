@@ -59,7 +59,7 @@ pub async fn serve(
         cluster = Cluster::start(config.cluster.clone(), state) => cluster?,
         () = &mut stop => return Ok(()),
     };
-    let hosted = hosted::Engine::start(cluster.clone(), u64::from(config.max_table_memory) << 20);
+    let hosted = hosted::Engine::start(cluster.clone(), classes.clone(), u64::from(config.max_table_memory) << 20);
     let services = Arc::new(Services { cluster: cluster.clone(), classes: classes.clone(), hosted });
 
     let (tasks, shutdown) = (TaskTracker::new(), CancellationToken::new());

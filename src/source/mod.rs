@@ -19,8 +19,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::catalog::{Catalog, SourceDefinition, SourceKind};
 use crate::cluster::{Backoff, Cluster};
+use crate::dispatch::checked;
 use crate::error::{Code, Error, Result};
 use crate::event::TableName;
+use crate::listener::Classes;
 use crate::sql::Name;
 use crate::state::State;
 
@@ -29,15 +31,12 @@ const SETTLING_TIME: Duration = Duration::from_secs(10);
 /// For the client: a notice if its code is 00000, and otherwise a warning.
 pub type Notices = Vec<Error>;
 
-/// May refuse an edit, given the catalog before and after it.
-pub type Veto = fn(&Catalog, &Catalog) -> Result<()>;
-
 /// One `SOURCETYPE`.
 #[async_trait]
 trait Kind: Sync {
     /// Checks a definition against its database and readies what it needs there, before it is
-    /// journaled. `earlier` is the definition that it replaces. A new source keeps the tables that it
-    /// is given here, and their schemas; if it fails or is cancelled, [`Kind::remove`] follows.
+    /// journaled. `earlier` is the definition that it replaces. Mappings are checked against the tables
+    /// that it is given here. A new source keeps them; if it fails or is cancelled, [`Kind::remove`] follows.
     async fn prepare(
         &self,
         catalog: &mut Catalog,
@@ -68,12 +67,12 @@ fn kind_of(source: &SourceDefinition) -> &'static dyn Kind {
 }
 
 /// Makes a source; its `id` and `tables` are filled in here. 42710 if the name is taken.
-pub async fn create(cluster: &Arc<Cluster>, mut source: SourceDefinition, veto: Veto) -> Result<Notices> {
-    let (cluster, cancel) = (cluster.clone(), CancellationToken::new());
+pub async fn create(cluster: &Arc<Cluster>, classes: &Classes, mut source: SourceDefinition) -> Result<Notices> {
+    let (cluster, classes, cancel) = (cluster.clone(), classes.clone(), CancellationToken::new());
     let _cancel_on_drop = cancel.clone().drop_guard();
     finish(async move {
         source.id = cluster.define(|catalog| check_new(catalog, &source).map(|()| catalog.new_id())).await?;
-        let outcome = prepare_and_define(&cluster, &mut source, veto, cancel).await;
+        let outcome = prepare_and_define(&cluster, &classes, &mut source, cancel).await;
         // A source that may have been journaled keeps what it needs.
         if outcome.as_ref().is_err_and(|error| error.code != Code::OUTCOME_UNKNOWN)
             && let Err(error) = kind_of(&source).remove(&cluster.state().catalog(), &source).await
@@ -87,8 +86,8 @@ pub async fn create(cluster: &Arc<Cluster>, mut source: SourceDefinition, veto: 
 
 async fn prepare_and_define(
     cluster: &Cluster,
+    classes: &Classes,
     source: &mut SourceDefinition,
-    veto: Veto,
     cancel: CancellationToken,
 ) -> Result<Notices> {
     let mut scratch = Catalog::clone(&cluster.state().catalog());
@@ -96,15 +95,19 @@ async fn prepare_and_define(
     let notices = prepared.ok_or_else(|| Error::new(Code::CANCELED, "CREATE SOURCE was cancelled"))??;
     let define = |catalog: &mut Catalog| {
         check_new(catalog, source)?;
-        let before = catalog.clone();
-        for table in source.tables.values() {
-            catalog.schemas.insert(table.schema, scratch.schemas[&table.schema].clone());
-        }
-        catalog.sources.insert(source.name.clone(), Arc::new(source.clone()));
-        veto(&before, catalog)
+        put(catalog, source, &scratch);
+        Ok(())
     };
-    cluster.define(define).await?;
+    cluster.define(checked(classes, define)).await?;
     Ok(notices)
+}
+
+/// With the schemas of its tables, which were put in `prepared`.
+fn put(catalog: &mut Catalog, source: &SourceDefinition, prepared: &Catalog) {
+    for table in source.tables.values() {
+        catalog.schemas.insert(table.schema, prepared.schemas[&table.schema].clone());
+    }
+    catalog.sources.insert(source.name.clone(), Arc::new(source.clone()));
 }
 
 fn check_new(catalog: &Catalog, source: &SourceDefinition) -> Result<()> {
@@ -122,6 +125,7 @@ fn check_listeners(catalog: &Catalog, source: &SourceDefinition) -> Result<()> {
 /// Changes a source's parameters, filter, options, listeners or groups while it runs.
 pub async fn alter(
     cluster: &Arc<Cluster>,
+    classes: &Classes,
     name: &Name,
     edit: impl Fn(&mut SourceDefinition) -> Result<()> + Send + Sync,
 ) -> Result<Notices> {
@@ -133,12 +137,18 @@ pub async fn alter(
     let mut notices = Notices::new();
     if restarts {
         notices = kind_of(&earlier).prepare(&mut scratch, Some(&earlier), &mut altered).await?;
+        // The source records its new tables itself, too late to refuse the statement.
+        let foresee = |catalog: &mut Catalog| {
+            put(catalog, &altered, &scratch);
+            Ok(())
+        };
+        checked(classes, foresee)(&mut Catalog::clone(&cluster.state().catalog()))?;
     }
     let define = |catalog: &mut Catalog| {
         edit(catalog.source_mut(name)?)?;
         check_listeners(catalog, catalog.source(name)?)
     };
-    cluster.define(define).await?;
+    cluster.define(checked(classes, define)).await?;
     if restarts {
         notices.extend(settle(cluster, name).await);
     }

@@ -51,6 +51,28 @@ pub struct MappingClauses {
 }
 
 impl MappingClauses {
+    /// `schema.name` or `name` in one value. Each part folds to lower case unless it is in double quotes.
+    pub fn parse_table(text: &str) -> Option<TableName> {
+        let (mut parts, mut quoted) = (vec![String::new()], false);
+        let mut characters = text.trim().chars().peekable();
+        while let Some(character) = characters.next() {
+            let part = parts.last_mut().expect("never empty");
+            match character {
+                '"' if quoted && characters.next_if_eq(&'"').is_some() => part.push('"'),
+                '"' => quoted = !quoted,
+                _ if quoted => part.push(character),
+                '.' => parts.push(String::new()),
+                _ => part.push(character.to_ascii_lowercase()),
+            }
+        }
+        match &parts[..] {
+            _ if quoted || parts.iter().any(String::is_empty) => None,
+            [name] => Some(TableName::new("public", name)),
+            [schema, name] => Some(TableName::new(schema, name)),
+            _ => None,
+        }
+    }
+
     /// These clauses, and those of `weaker` where they are silent.
     pub fn or(self, weaker: MappingClauses) -> MappingClauses {
         MappingClauses {

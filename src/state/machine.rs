@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::command::{Command, Commit, DeliveryStep, QueueOrder, SourceStep};
 use super::status::{Alert, ListenerStatus, SourceProgress};
 use super::stores::Stores;
-use crate::catalog::{Catalog, Edit, Id, ListenerDefinition, Placement};
+use crate::catalog::{Catalog, Edit, Id, ListenerDefinition, Placement, Record, changes};
 use crate::error::{Code, Error, Result};
 use crate::event::{Block, TableName};
 use crate::queue::{Contents, Incoming, Parked, Part, Queue, Subscription};
@@ -99,27 +99,41 @@ impl Machine {
         catalog.edits += 1;
         catalog.version = self.registers.stamp.index;
         self.tables.write().reconcile(&earlier, catalog);
-        self.reconcile_queues(BTreeMap::new());
+        let concerns_all = |record: &Record| {
+            matches!(record, Record::Table(..) | Record::Source(..) | Record::Schema(..) | Record::DiskStore(..))
+        };
+        let catalog = self.catalog.clone();
+        for (_, old, new) in changes(&earlier.listeners, &catalog.listeners) {
+            if let Some(dropped) = old.filter(|old| new.is_none_or(|new| new.id != old.id)) {
+                self.queues.remove(&dropped.id);
+                self.registers.statuses.remove(&dropped.id);
+            }
+        }
+        if edit.records.iter().any(concerns_all) {
+            self.reconcile_queues(BTreeMap::new());
+        } else {
+            let edited = changes(&earlier.listeners, &catalog.listeners).filter_map(|(.., new)| new);
+            edited.for_each(|listener| self.reconcile_queue(listener, None));
+        }
         self.reconcile_sources();
         Ok(())
     }
 
     /// Gives each listener of the catalog a queue, with its `restored` contents if there are any.
     pub fn reconcile_queues(&mut self, mut restored: BTreeMap<Id, Contents>) {
-        let catalog = &*self.catalog;
-        self.stores.reconcile(catalog);
-        let mut queues = std::mem::take(&mut self.queues);
-        for listener in catalog.listeners.values() {
-            let store = self.stores.of(listener);
-            let mut queue = queues.remove(&listener.id).unwrap_or_else(|| {
-                Queue::new(restored.remove(&listener.id).unwrap_or_default(), listener, store.clone())
-            });
-            queue.configure(listener, store);
-            let source_exists = |id| catalog.sources.values().any(|source| source.id == id);
-            queue.subscribe(&subscriptions(catalog, listener), source_exists);
-            self.queues.insert(listener.id, queue);
+        self.stores.reconcile(&self.catalog);
+        for listener in self.catalog.clone().listeners.values() {
+            self.reconcile_queue(listener, restored.remove(&listener.id));
         }
-        self.registers.statuses.retain(|listener, _| self.queues.contains_key(listener));
+    }
+
+    fn reconcile_queue(&mut self, listener: &ListenerDefinition, restored: Option<Contents>) {
+        let (catalog, store) = (&*self.catalog, self.stores.of(listener));
+        let new = || Queue::new(restored.unwrap_or_default(), listener, store.clone());
+        let queue = self.queues.entry(listener.id).or_insert_with(new);
+        queue.configure(listener, store);
+        let source_exists = |id| catalog.sources.values().any(|source| source.id == id);
+        queue.subscribe(&subscriptions(catalog, listener), source_exists);
     }
 
     fn reconcile_sources(&mut self) {

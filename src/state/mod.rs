@@ -91,7 +91,8 @@ impl Applier<'_> {
 impl Drop for Applier<'_> {
     fn drop(&mut self) {
         let Applier { state, machine } = &*self;
-        let listeners = machine.catalog.listeners.values();
+        let is_any_failing = machine.queues.values().any(Queue::overflow_failed);
+        let listeners = machine.catalog.listeners.values().take_while(|_| is_any_failing);
         let failing = listeners.filter(|listener| machine.queues[&listener.id].overflow_failed());
         state.stores.set_failing(failing.map(|listener| state.stores.name_of(listener).clone()).collect());
         state.table_bytes.store(state.tables.read().bytes(), Relaxed);

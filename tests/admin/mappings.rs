@@ -1,5 +1,6 @@
 //! The statements that define mappings, as clients cut and send them.
 
+use std::fs;
 use std::process::Command;
 
 use super::project_file;
@@ -87,6 +88,27 @@ async fn entries_are_replaced_whole_and_dropped_by_owner() {
     assert_eq!(client.sqlstate("DROP MAPPINGS FOR l EXIT").await, "42704");
     client.run("DROP MAPPINGS").await;
     assert_eq!(client.rows(entries).await, ["L|s.a|own|NULL"]);
+}
+
+#[tokio::test]
+async fn an_entry_costs_the_journal_the_same_however_many_there_are_and_keeps_its_place() {
+    let mut server = Server::start().await;
+    let client = server.client().await;
+    let long = "a".repeat(1000);
+    let entries: Vec<String> = (0..1000).rev().map(|number| format!("SOURCE t{number} ALIAS {long}")).collect();
+    client.run(&format!("MAPPINGS {}", entries.join(", "))).await;
+    let journaled = || {
+        let files = fs::read_dir(server.data_dir().join("journal")).unwrap();
+        let files = files.filter_map(|file| fs::read(file.unwrap().path()).ok());
+        // A file ends in zeros that are laid down ahead of need.
+        files.map(|bytes| bytes.iter().rposition(|&byte| byte != 0).unwrap_or(0)).sum::<usize>()
+    };
+    let before = journaled();
+    client.run("MAPPINGS SOURCE 'new*' ALIAS new; MAPPINGS SOURCE t998 ALIAS other; DROP MAPPINGS SOURCE t999").await;
+    assert!(journaled() < before + 10_000);
+    server.crash_and_restart().await;
+    let sources = server.client().await.rows("SELECT source FROM sys.mappings").await;
+    assert_eq!([&sources[..2], &sources[998..]].concat(), ["t998", "t997", "t0", "new*"]);
 }
 
 #[tokio::test]

@@ -5,49 +5,12 @@ use std::fs;
 use aftercommit::connect::{Keys, Params, mysql, postgres};
 use aftercommit::error::Result;
 use mysql_async::prelude::Queryable;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use tempfile::TempDir;
 
 use super::*;
+use crate::support::Certificates;
 
-/// `root.crt` signed `server.crt` and `client.crt`. `stranger.crt` signed only itself.
-struct Certificates(TempDir);
-
-impl Certificates {
-    fn new() -> Certificates {
-        let directory = TempDir::new().unwrap();
-        fs::set_permissions(&directory, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
-        let described = |name: &str, is_ca| {
-            let mut params = CertificateParams::new(["localhost".to_owned()]).unwrap();
-            params.distinguished_name.push(DnType::CommonName, name);
-            params.is_ca = is_ca;
-            params
-        };
-        let write = |name: &str, certificate: String, key: &KeyPair| {
-            fs::write(directory.path().join(format!("{name}.crt")), certificate).unwrap();
-            fs::write(directory.path().join(format!("{name}.key")), key.serialize_pem()).unwrap();
-        };
-        let [root, _] = ["root", "stranger"].map(|name| {
-            let params = described(name, IsCa::Ca(BasicConstraints::Unconstrained));
-            let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-            write(name, issuer.pem(), issuer.key());
-            issuer
-        });
-        for name in ["server", "client"] {
-            let key = KeyPair::generate().unwrap();
-            write(name, described(name, IsCa::NoCa).signed_by(&key, &root).unwrap().pem(), &key);
-        }
-        Certificates(directory)
-    }
-
-    /// Puts the directory in the place of each `~`.
-    fn fill(&self, text: &str) -> String {
-        text.replace('~', self.0.path().to_str().unwrap())
-    }
-
-    fn params(&self, url: &str) -> Params {
-        Params::parse(&self.fill(&format!("url={url}")), &Keys { urls: &["url"], ..Keys::NONE }, &[0; 32]).unwrap()
-    }
+fn params(certificates: &Certificates, url: &str) -> Params {
+    Params::parse(&certificates.fill(&format!("url={url}")), &Keys { urls: &["url"], ..Keys::NONE }, &[0; 32]).unwrap()
 }
 
 #[track_caller]
@@ -60,13 +23,13 @@ fn check(case: &str, outcome: Result<bool>, expected: &str) {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn postgres_is_verified_as_its_sslmode_asks_and_sessions_are_pinned() {
-    let (certificates, mut server) = (Certificates::new(), Postgres::start().await);
+    let (certificates, mut server) = (Certificates::issue(), Postgres::start().await);
     let port = server.port;
     let endpoint = |address: &str| {
         let (user, rest) = address.split_once('@').unwrap();
         let url =
             format!("postgresql://{user}:{}@{}", Postgres::PASSWORD, rest.replace('?', &format!(":{port}/postgres?")));
-        postgres::Endpoint::new(&certificates.params(&url), "test")
+        postgres::Endpoint::new(&params(&certificates, &url), "test")
     };
     let is_secure = async |address: &str| {
         let client = endpoint(address)?.connect().await?;
@@ -85,7 +48,7 @@ async fn postgres_is_verified_as_its_sslmode_asks_and_sessions_are_pinned() {
     let hba = "hostssl all client all cert\nhostnossl all secure all reject\nhost all all all scram-sha-256\n";
     server.write("pg_hba.conf", hba);
     for file in ["server.crt", "server.key", "root.crt", "stranger.crt", "stranger.key"] {
-        server.write(file, fs::read(certificates.0.path().join(file)).unwrap());
+        server.write(file, fs::read(certificates.fill(&format!("~/{file}"))).unwrap());
     }
     server.settings.extend(["ssl=on".into(), "ssl_ca_file=root.crt".into()]);
     server.restart().await;
@@ -122,11 +85,11 @@ async fn postgres_is_verified_as_its_sslmode_asks_and_sessions_are_pinned() {
 #[tokio::test]
 #[ignore = "needs MariaDB"]
 async fn mariadb_is_verified_as_its_url_asks() {
-    let (certificates, mut server) = (Certificates::new(), MariaDb::start().await);
+    let (certificates, mut server) = (Certificates::issue(), MariaDb::start().await);
     let port = server.port;
     let is_secure = async |address: &str| {
         let url = format!("jdbc:mysql://app:{}@{}", MariaDb::PASSWORD, address.replace('?', &format!(":{port}/test?")));
-        let mut connection = mysql::Endpoint::new(&certificates.params(&url))?.connect().await?;
+        let mut connection = mysql::Endpoint::new(&params(&certificates, &url))?.connect().await?;
         let cipher: Option<(String, String)> = connection.query_first("SHOW STATUS LIKE 'Ssl_cipher'").await?;
         Ok(!cipher.unwrap().1.is_empty())
     };
@@ -151,7 +114,7 @@ async fn mariadb_is_verified_as_its_url_asks() {
 #[tokio::test]
 #[ignore = "needs Redis"]
 async fn rediss_is_always_verified() {
-    let (certificates, port) = (Certificates::new(), free_port());
+    let (certificates, port) = (Certificates::issue(), free_port());
     let args = format!(
         "--tls-port {port} --tls-cert-file ~/server.crt --tls-key-file ~/server.key --tls-ca-cert-file ~/root.crt"
     );

@@ -3,6 +3,8 @@ use serde_json::json;
 use super::Recording;
 use crate::support::Postgres;
 
+const LAST_ALERT: &str = "SELECT resolved FROM sys.alerts WHERE kind = 'mapping' ORDER BY raised_at DESC LIMIT 1";
+
 #[tokio::test]
 async fn a_listener_s_own_entry_wins_clause_by_clause_and_takes_effect_at_once() {
     let it = Recording::start("MANUALSTART FALSE").await;
@@ -130,4 +132,60 @@ async fn a_source_is_refused_for_a_faulty_mapping_and_a_later_fault_holds_up_no_
     it.run(&["OPTIONS NAMESPACE shop", "DROP MAPPINGS SOURCE a", "DROP MAPPINGS SOURCE b"]).await;
     it.flush().await;
     assert_eq!(it.story(), "I1");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_fault_is_refused_in_alter_source_and_alerted_for_a_new_table_before_any_event() {
+    let (mut it, postgres) = tokio::join!(Recording::start(""), Postgres::start());
+    let source = postgres.client("postgres").await;
+    source.run("CREATE TABLE a1 (id int PRIMARY KEY); CREATE TABLE b1 (id int PRIMARY KEY)").await;
+    let options = format!("SOURCETYPE 'postgres' INITPARAMS 'url={}' INCLUDE 'a*'", postgres.url("postgres"));
+    it.run(&[
+        "MAPPINGS SOURCE 'a*' COLUMNS (id, n), SOURCE 'b*' WHERE (n > 0)",
+        &format!("CREATE SOURCE s ({options})"),
+    ])
+    .await;
+    let attach = "ALTER SOURCE s SET ASYNCEVENTLISTENER (l)";
+    assert_eq!(it.client.sqlstate(attach).await, "42703");
+    it.run(&["MAPPINGS SOURCE a1 COLUMNS (id)", attach]).await;
+    assert_eq!(it.client.sqlstate("ALTER SOURCE s (INCLUDE 'a*, b*')").await, "42703");
+    assert_eq!(it.client.rows("SELECT table_name FROM sys.source_tables").await.len(), 1);
+
+    source.run("CREATE TABLE a2 (id int PRIMARY KEY)").await;
+    it.client.wait_for_rows(LAST_ALERT, &["f"]).await;
+    let alert = it.client.value("SELECT subject, message FROM sys.alerts WHERE kind = 'mapping'").await;
+    assert!(alert.starts_with("listener L|mapping of public.a2: column \"n\" does not exist"), "{alert}");
+    it.server.wait_for_log("correct its MAPPINGS").await;
+    assert_eq!(it.queue("state, queued").await, "stopped|0");
+
+    source.run("INSERT INTO a2 VALUES (7)").await;
+    it.crash_and_restart().await;
+    it.server.wait_for_log("alert: listener L: mapping of public.a2").await;
+    it.run(&["MAPPINGS SOURCE a2 COLUMNS (id)"]).await;
+    it.client.wait_for_rows(LAST_ALERT, &["t"]).await;
+    it.call("START_ASYNC_EVENT_LISTENER").await;
+    it.flush().await;
+    assert_eq!(it.story(), "I7");
+}
+
+#[tokio::test]
+async fn a_faulty_answer_of_the_exit_is_alerted_before_any_event() {
+    let it = Recording::start("").await;
+    for (name, answer, complaint) in [
+        ("first", r#"{"key":["missing"]}"#, "column \"missing\" does not exist"),
+        ("second", r#"{"table":"a.b.c"}"#, "which is no table"),
+        ("third", r#"{"topic":""}"#, "an empty topic"),
+    ] {
+        it.server.install_program(name, &format!("#!/bin/sh\necho '{answer}'\n"));
+        it.run(&[&format!("MAPPINGS EXIT /+ {name} +/")]).await;
+        assert!(it.server.wait_for_log(complaint).await.contains("alert: listener L"));
+    }
+    it.run(&["CREATE TABLE u (id int) ASYNCEVENTLISTENER (l)"]).await;
+    assert!(it.server.wait_for_log("2 tables have a fault").await.contains("public.u"));
+    it.run(&["MAPPINGS SOURCE u ALIAS u"]).await;
+    let last = "SELECT message LIKE 'public.t:%' FROM sys.alerts ORDER BY raised_at DESC LIMIT 1";
+    it.client.wait_for_rows(last, &["t"]).await;
+    it.run(&["ALTER TABLE t SET ASYNCEVENTLISTENER ()"]).await;
+    it.client.wait_for_rows(LAST_ALERT, &["t"]).await;
 }

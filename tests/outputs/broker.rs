@@ -31,19 +31,24 @@ impl Broker {
 
     /// Topics that it makes by itself have four partitions.
     pub async fn start() -> Broker {
+        Broker::start_with("", "", &[]).await
+    }
+
+    /// With further listeners (each led by a comma), settings, and arguments for formatting its storage.
+    pub async fn start_with(listeners: &str, settings: &str, formatting: &[&str]) -> Broker {
         let directory = TempDir::with_prefix("aftercommit-test-").unwrap();
         let [address, controller] = [free_port(), free_port()].map(|port| format!("127.0.0.1:{port}"));
         let settings = format!(
             "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@{controller}\nlog.dirs=data\n\
-             listeners=PLAINTEXT://{address},CONTROLLER://{controller}\ncontroller.listener.names=CONTROLLER\n\
+             listeners=PLAINTEXT://{address},CONTROLLER://{controller}{listeners}\ncontroller.listener.names=CONTROLLER\n\
              broker.heartbeat.interval.ms=500\nbroker.session.timeout.ms=4000\nlog.cleaner.enable=false\nnum.partitions=4\n\
              offsets.topic.replication.factor=1\noffsets.topic.num.partitions=1\ntransaction.state.log.min.isr=1\n\
-             transaction.state.log.replication.factor=1\ntransaction.state.log.num.partitions=1\n"
+             transaction.state.log.replication.factor=1\ntransaction.state.log.num.partitions=1\n{settings}"
         );
         fs::write(directory.path().join("server.properties"), settings).unwrap();
         let mut broker = Broker { address, process: None, directory };
         let format = ["kafka.tools.StorageTool", "format", "-t", "YWZ0ZXJjb21taXQtdGVzdA", "-c", "server.properties"];
-        run(broker.command(&format), "").await.success();
+        run(broker.command(&[&format, formatting].concat()), "").await.success();
         broker.launch().await;
         broker
     }

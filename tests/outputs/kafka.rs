@@ -144,8 +144,12 @@ async fn requests_shrink_to_what_a_topic_takes_and_keep_their_order() {
 #[ignore = "needs Kafka"]
 async fn an_illegal_topic_blocks_without_repeats_until_it_is_mapped() {
     let broker = Broker::shared().await;
-    let (_server, client) = publish(&broker, "legal_*/0", "BATCHSIZE 2").await;
+    let (server, client) = publish(&broker, "legal_*/0", "BATCHSIZE 2").await;
+    // No statement can know what an exit will answer.
+    server.install_program("mapper", "#!/bin/sh\necho '{}'\n");
+    client.run("MAPPINGS EXIT /+ mapper +/").await;
     client.run("CREATE TABLE größe (id int PRIMARY KEY) ASYNCEVENTLISTENER (l)").await;
+    server.wait_for_log("\"legal_public.größe\" is not a legal Kafka topic").await;
     client.run("INSERT INTO t VALUES (1), (2), (3); INSERT INTO größe VALUES (4)").await;
     trouble(&client, "blocked", "not a legal Kafka topic").await;
     client.run("MAPPINGS SOURCE 'public.größe' TOPIC 'public.t'").await;
@@ -244,6 +248,38 @@ async fn avro_schemas_are_registered_as_they_evolve_until_one_is_incompatible() 
 }
 
 #[tokio::test]
+async fn any_statement_that_would_make_an_illegal_topic_is_refused() {
+    let server = Server::start().await;
+    let client = server.client().await;
+    let url = |prefix: usize| format!("INITPARAMS 'url=kafka://127.0.0.1:1/{}*'", "p".repeat(prefix));
+    let create =
+        |name, prefix| format!("CREATE ASYNCEVENTLISTENER {name} (LISTENERCLASS 'KafkaPublisher' {})", url(prefix));
+    client.run(&format!("{}; CREATE TABLE t (id int) ASYNCEVENTLISTENER (l)", create("l", 241))).await;
+    client.run("CREATE TABLE größe (id int); CREATE TABLE longer (id int); MAPPINGS SOURCE longer TOPIC short").await;
+    client.run("ALTER TABLE longer SET ASYNCEVENTLISTENER (l)").await;
+    for statement in [
+        "MAPPINGS SOURCE t TOPIC ninechars",
+        "MAPPINGS FOR l SOURCE 'unknown.*' TOPIC ninechars",
+        "DROP MAPPINGS",
+        "CREATE TABLE tt (id int) ASYNCEVENTLISTENER (l)",
+        "CREATE TABLE ß (id int) ASYNCEVENTLISTENER (l)",
+        "ALTER TABLE größe SET ASYNCEVENTLISTENER (l)",
+        &format!("ALTER ASYNCEVENTLISTENER l ({})", url(242)),
+        &create("other", 245),
+    ] {
+        let error = client.error(statement).await;
+        assert!(
+            error.message.contains("not a legal Kafka topic") && error.hint.contains("TOPIC"),
+            "{statement}: {error:?}"
+        );
+    }
+    client.run("OPTIONS IGNORE NOMAPPINGS; ALTER TABLE größe SET ASYNCEVENTLISTENER (l)").await;
+    assert_eq!(client.sqlstate("OPTIONS FOR l IGNORE NOMAPPINGS FALSE").await, "42602");
+    client.run("ALTER ASYNCEVENTLISTENER l (EXCLUDE 'größe'); OPTIONS IGNORE NOMAPPINGS FALSE").await;
+    assert_eq!(client.sqlstate("ALTER ASYNCEVENTLISTENER l (EXCLUDE 'other')").await, "42602");
+}
+
+#[tokio::test]
 async fn settings_that_cannot_work_are_refused_without_showing_them() {
     let server = Server::start().await;
     let client = server.client().await;
@@ -256,6 +292,9 @@ async fn settings_that_cannot_work_are_refused_without_showing_them() {
         ("/*,kafka.lingr.ms=5", "unknown setting"),
         ("/*,kafka.linger.ms=hush", "has a value"),
         ("/*,user=app,password=hush", "SASL is off"),
+        ("/*,kafka.security.protocol=SASL_PLAINTEXT,user=app,password=hush", "PLAIN, SCRAM-SHA-256"),
+        ("/*,kafka.security.protocol=SASL_PLAINTEXT,kafka.sasl.mechanism=OAUTHBEARER", "PLAIN, SCRAM-SHA-256"),
+        ("/*,kafka.security.protocol=SASL_PLAINTEXT,kafka.sasl.mechanisms=plain,user=app", "a user and a password"),
         ("/*,registry=http://127.0.0.1/hush", "only for format=avro"),
     ];
     if !cfg!(feature = "kafka-tls") {

@@ -11,6 +11,8 @@ mod files;
 mod json;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "kafka-tls")]
+mod kafka_tls;
 mod program;
 mod receiver;
 mod webhook;

@@ -3,6 +3,7 @@
 //! Everything here stops when it is dropped, and a test that fails prints the logs of its servers.
 //! Helpers panic rather than return errors. Tests are `#[tokio::test]`s.
 
+mod certificates;
 mod client;
 mod manual;
 mod mariadb;
@@ -14,6 +15,7 @@ use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use certificates::Certificates;
 pub use client::{Client, Failure};
 pub use manual::{Block, PROJECT, blocks, example, shell};
 pub use mariadb::MariaDb;

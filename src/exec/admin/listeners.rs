@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Admin, check_groups, joined, stores, taken};
 use crate::catalog::{Catalog, ListenerDefinition, ListenerOptions, default_group};
 use crate::cluster::Cluster;
-use crate::dispatch::control;
+use crate::dispatch::{checked, control};
 use crate::error::{Code, Error, Result};
 use crate::exec::Notice;
 use crate::sql::Name;
@@ -32,13 +32,11 @@ impl Admin {
                 started: false,
                 starts: 0,
             };
-            let before = catalog.clone();
             catalog.listeners.insert(name.clone(), Arc::new(blank));
             let notices = self.configure(catalog, name, settings)?;
-            control::check_mappings(&before, catalog)?;
             Ok((catalog.listener(name)?.clone(), notices))
         };
-        let (listener, notices) = self.cluster.define(edit).await?;
+        let (listener, notices) = self.cluster.define(checked(&self.classes, edit)).await?;
         self.notices.extend(notices);
         self.warn_of_hidden_values(settings.init_params.as_deref());
         if listener.options.manual_start {
@@ -57,12 +55,8 @@ impl Admin {
             return Err(Error::new(Code::INVALID_PARAMETER, "MANUALSTART only says what CREATE does")
                 .with_hint("Call SYS.START_ASYNC_EVENT_LISTENER or SYS.STOP_ASYNC_EVENT_LISTENER."));
         }
-        let edit = |catalog: &mut Catalog| {
-            let before = catalog.clone();
-            let notices = self.configure(catalog, name, settings)?;
-            control::check_mappings(&before, catalog).map(|()| notices)
-        };
-        let notices = self.cluster.define(edit).await?;
+        let edit = |catalog: &mut Catalog| self.configure(catalog, name, settings);
+        let notices = self.cluster.define(checked(&self.classes, edit)).await?;
         self.notices.extend(notices);
         self.warn_of_hidden_values(settings.init_params.as_deref());
         Ok(())

@@ -1,11 +1,9 @@
 //! `MAPPINGS`, `OPTIONS` and `DROP MAPPINGS`.
 
-use std::sync::Arc;
-
 use super::Admin;
 use crate::catalog::{Catalog, MappingEntry, Mappings};
 use crate::connect::Url;
-use crate::dispatch::control;
+use crate::dispatch::checked;
 use crate::error::{Code, Error, Result};
 use crate::listener::program;
 use crate::sql::admin::{Entries, MappingsPart};
@@ -29,17 +27,15 @@ impl Admin {
             program::command(self.classes.listener_dir(), name)?;
         }
         self.warn_of_hidden_values(entries.exit.as_ref().map(|command| command.concat()).as_deref());
-        let edit = |mappings: &mut Mappings| {
+        let edit = |mappings: &mut Mappings, catalog: &mut Catalog| {
+            let mut given = entries.sources.clone();
             if entries.leading != MappingClauses::default() {
-                let entry = mappings.entries.iter_mut().find(|entry| Some(&entry.source) == continued.as_ref());
-                let entry = entry.ok_or_else(nothing_to_continue)?;
-                entry.clauses = entries.leading.clone().or(entry.clauses.clone());
+                let source = continued.clone().ok_or_else(nothing_to_continue)?;
+                let earlier = mappings.get(&source).ok_or_else(nothing_to_continue)?;
+                given.insert(0, (source, entries.leading.clone().or(earlier.clone())));
             }
-            for (source, clauses) in entries.sources.iter().cloned() {
-                match mappings.entries.iter_mut().find(|entry| entry.source == source) {
-                    Some(entry) => entry.clauses = clauses,
-                    None => mappings.entries.push(MappingEntry { source, clauses }),
-                }
+            for (source, clauses) in given {
+                mappings.insert(MappingEntry { source, clauses }, || catalog.new_id());
             }
             mappings.exit = entries.exit.clone().or(mappings.exit.take());
             Ok(())
@@ -65,7 +61,7 @@ impl Admin {
         if options.registry.as_deref().is_some_and(|text| !is_web(text)) {
             return Err(Error::new(Code::INVALID_PARAMETER, "CONFLUENT REPOSITORY takes an http:// or https:// URL"));
         }
-        let edit = |mappings: &mut Mappings| {
+        let edit = |mappings: &mut Mappings, _: &mut Catalog| {
             mappings.options = options.clone().or(mappings.options.clone());
             Ok(())
         };
@@ -80,13 +76,12 @@ impl Admin {
             Error::new(Code::UNDEFINED_OBJECT, format!("there is no mapping {what}"))
                 .with_hint("SELECT * FROM SYS.MAPPINGS lists them. Those of one listener are dropped with FOR.")
         };
-        let edit = |mappings: &mut Mappings| {
+        let edit = |mappings: &mut Mappings, _: &mut Catalog| {
             match part {
                 MappingsPart::All => *mappings = Mappings::default(),
                 MappingsPart::Exit => drop(mappings.exit.take().ok_or_else(|| missing("exit".into()))?),
                 MappingsPart::Source(source) => {
-                    let place = mappings.entries.iter().position(|entry| entry.source == *source);
-                    mappings.entries.remove(place.ok_or_else(|| missing(format!("for SOURCE '{source}'")))?);
+                    mappings.remove(source).ok_or_else(|| missing(format!("for SOURCE '{source}'")))?;
                 }
             }
             Ok(())
@@ -94,18 +89,19 @@ impl Admin {
         self.edit_mappings(listener, edit).await
     }
 
-    async fn edit_mappings(&self, listener: &Option<Name>, edit: impl Fn(&mut Mappings) -> Result<()>) -> Result<()> {
+    async fn edit_mappings(
+        &self,
+        listener: &Option<Name>,
+        edit: impl Fn(&mut Mappings, &mut Catalog) -> Result<()>,
+    ) -> Result<()> {
         let edit = |catalog: &mut Catalog| {
             listener.as_ref().map(|name| catalog.listener(name)).transpose()?;
-            let before = catalog.clone();
-            let mut mappings = catalog.mappings.remove(listener).map(Arc::unwrap_or_clone).unwrap_or_default();
-            edit(&mut mappings)?;
-            if mappings != Mappings::default() {
-                catalog.mappings.insert(listener.clone(), Arc::new(mappings));
-            }
-            control::check_mappings(&before, catalog)
+            let mut mappings = catalog.take_mappings(listener);
+            edit(&mut mappings, catalog)?;
+            catalog.set_mappings(listener.clone(), mappings);
+            Ok(())
         };
-        self.cluster.define(edit).await
+        self.cluster.define(checked(&self.classes, edit)).await
     }
 }
 

@@ -136,7 +136,7 @@ impl Admin {
             Err(error) if Some(error.code) == excused(definition) => {
                 self.notice(format!("{}, skipping", error.message))
             }
-            other => other.map_err(without_position)?,
+            other => other.map_err(Error::without_position)?,
         }
         Ok(tag)
     }
@@ -168,12 +168,6 @@ fn excused(definition: &Definition) -> Option<Code> {
         | DropUser { if_exists, .. } => if_exists.then_some(Code::UNDEFINED_OBJECT),
         _ => None,
     }
-}
-
-/// What is found wrong in a stored expression has a position in that, not in the statement.
-fn without_position(error: Error) -> Error {
-    let bare = error.detail.iter().fold(Error::new(error.code, &error.message), Error::with_detail);
-    error.hint.iter().fold(bare, Error::with_hint)
 }
 
 fn require(role: Role, settings: &Settings, action: &str) -> Result<()> {

@@ -141,7 +141,7 @@ fn user(user: &User) -> String {
 
 fn mappings(owner: &Option<Name>, mappings: &Mappings) -> Vec<String> {
     let owner = owner.as_ref().map_or(String::new(), |listener| format!(" FOR {}", name(listener)));
-    let entries = joined(mappings.entries.iter().map(entry).chain(mappings.exit.as_deref().map(exit)), ",\n  ");
+    let entries = joined(mappings.entries().into_iter().map(entry).chain(mappings.exit.as_deref().map(exit)), ",\n  ");
     let entries = (!entries.is_empty()).then(|| format!("MAPPINGS{owner}\n  {entries}"));
     options(&mappings.options).map(|options| format!("OPTIONS{owner} {options}")).into_iter().chain(entries).collect()
 }

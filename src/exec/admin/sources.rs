@@ -2,7 +2,6 @@
 
 use super::{Admin, check_groups, taken};
 use crate::catalog::{Catalog, SourceDefinition, SourceKind, default_group};
-use crate::dispatch::control::check_mappings;
 use crate::error::{Code, Error, Result};
 use crate::source;
 use crate::sql::Name;
@@ -27,14 +26,15 @@ impl Admin {
         definition.groups.insert(default_group());
         configure(&catalog, &mut definition, settings)?;
         self.warn_of_hidden_values(settings.init_params.as_deref());
-        self.notices.extend(source::create(&self.cluster, definition, check_mappings).await?);
+        self.notices.extend(source::create(&self.cluster, &self.classes, definition).await?);
         Ok(())
     }
 
     pub(super) async fn alter_source(&mut self, name: &Name, settings: &Settings<SourceOption>) -> Result<()> {
         let catalog = self.cluster.state().catalog();
         self.warn_of_hidden_values(settings.init_params.as_deref());
-        self.notices.extend(source::alter(&self.cluster, name, |source| configure(&catalog, source, settings)).await?);
+        let edit = |source: &mut SourceDefinition| configure(&catalog, source, settings);
+        self.notices.extend(source::alter(&self.cluster, &self.classes, name, edit).await?);
         Ok(())
     }
 

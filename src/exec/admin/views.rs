@@ -296,7 +296,7 @@ fn failed_events(reading: &Reading) -> Vec<Row> {
 fn mappings(reading: &Reading) -> Vec<Row> {
     let mut rows = Vec::new();
     for (listener, mappings) in &reading.catalog.mappings {
-        rows.extend(mappings.entries.iter().map(|entry| {
+        rows.extend(mappings.entries().into_iter().map(|entry| {
             let (source, clauses, text) = (entry.source.to_string(), &entry.clauses, show_create::entry(entry));
             row![
                 listener,

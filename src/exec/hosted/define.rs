@@ -10,7 +10,7 @@ use super::transaction::{Snapshot, Transaction};
 use super::write::positions;
 use super::{Settings, pace};
 use crate::catalog::{Catalog, Check, TableDefinition};
-use crate::dispatch::control::check_mappings;
+use crate::dispatch::checked;
 use crate::error::{Code, Error, Result};
 use crate::event::{Column, Row, Schema, TableName};
 use crate::exec::{Notice, Outcome};
@@ -86,12 +86,9 @@ impl Definer<'_> {
         }
     }
 
-    async fn journal(mut self, mut edit: impl FnMut(&mut Catalog) -> Result<()> + Send + 'static) -> Result<()> {
+    async fn journal(mut self, edit: impl FnMut(&mut Catalog) -> Result<()> + Send + 'static) -> Result<()> {
         let (term, cluster) = (self.transaction.term()?.0.number, self.transaction.engine.cluster.clone());
-        let edit = move |catalog: &mut Catalog| {
-            let before = catalog.clone();
-            edit(catalog).and_then(|()| check_mappings(&before, catalog))
-        };
+        let edit = checked(&self.transaction.engine.classes, edit);
         self.transaction.conclude(async move { cluster.define_in_term(term, edit).await }).await
     }
 

@@ -28,11 +28,13 @@ use transaction::Term;
 
 use crate::cluster::Cluster;
 use crate::error::{Code, Error, Result};
+use crate::listener::Classes;
 use crate::sql::Role;
 
 /// What the connections of a member share.
 pub struct Engine {
     cluster: Arc<Cluster>,
+    classes: Classes,
     max_table_bytes: u64,
     /// The latest in which this member led.
     term: Mutex<Option<Arc<Term>>>,
@@ -40,8 +42,8 @@ pub struct Engine {
 
 impl Engine {
     /// Also serves the statements that other members forward.
-    pub fn start(cluster: Arc<Cluster>, max_table_bytes: u64) -> Arc<Engine> {
-        let engine = Arc::new(Engine { cluster, max_table_bytes, term: Mutex::default() });
+    pub fn start(cluster: Arc<Cluster>, classes: Classes, max_table_bytes: u64) -> Arc<Engine> {
+        let engine = Arc::new(Engine { cluster, classes, max_table_bytes, term: Mutex::default() });
         let weak = Arc::downgrade(&engine);
         engine.cluster.accept_streams(move |replies, requests| forward::serve(weak.upgrade(), replies, requests));
         engine

@@ -42,11 +42,32 @@ pub fn redact(init_params: &str) -> String {
     KEYS.redact(init_params)
 }
 
-pub fn check_topic(topic: &str) -> Result<()> {
-    let is_legal = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
-    if (1..=249).contains(&topic.len()) && topic.chars().all(is_legal) && !matches!(topic, "." | "..") {
-        return Ok(());
+/// The topic of a URL, in which `*` stands for that of a mapping.
+#[derive(Clone, Debug)]
+pub struct TopicTemplate(String);
+
+impl Default for TopicTemplate {
+    fn default() -> TopicTemplate {
+        TopicTemplate("*".into())
     }
-    Err(Error::new(Code::INVALID_NAME, format!("{topic:?} is not a legal Kafka topic"))
-        .with_hint("Give the table a TOPIC in MAPPINGS: at most 249 letters, digits, '.', '_' and '-'."))
+}
+
+impl TopicTemplate {
+    pub fn name(&self, mapped: &str) -> Result<String> {
+        let topic = self.0.replace('*', mapped);
+        let is_legal = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
+        if (1..=249).contains(&topic.len()) && topic.chars().all(is_legal) && !matches!(&*topic, "." | "..") {
+            return Ok(topic);
+        }
+        Err(Error::new(Code::INVALID_NAME, format!("{topic:?} is not a legal Kafka topic")).with_hint(
+            "Give the table a TOPIC in MAPPINGS. With what the URL adds, it may have 249 letters, digits, '.', '_' and '-'.",
+        ))
+    }
+
+    /// Whether some mapping can lead to this topic.
+    pub fn may_name(&self, topic: &str) -> bool {
+        let mut fixed = self.0.split('*');
+        fixed.next().is_some_and(|start| topic.starts_with(start))
+            && fixed.next_back().is_none_or(|end| topic.ends_with(end))
+    }
 }

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use executable::command;
+pub use running::Group;
 use running::Running;
 use serde::Deserialize;
 use serde_json::json;

@@ -24,7 +24,14 @@ pub struct Running {
     _group: Group,
 }
 
-struct Group(Pid);
+/// Dropping it kills a program of [`super::command`], and what that started.
+pub struct Group(Pid);
+
+impl Group {
+    pub fn of(child: &Child) -> Group {
+        Group(child.id().and_then(|id| Pid::from_raw(id as i32)).expect("it was not waited for"))
+    }
+}
 
 impl Drop for Group {
     fn drop(&mut self) {
@@ -42,14 +49,14 @@ impl Running {
                  before it and no carriage return after it.",
             )
         })?;
-        let group = child.id().and_then(|id| Pid::from_raw(id as i32)).expect("it was not waited for");
+        let group = Group::of(&child);
         let (input, output, errors) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         tokio::spawn(log(BufReader::new(errors.expect("piped")), listener));
         Ok(Running {
             child,
             input: input.expect("piped"),
             output: BufReader::new(output.expect("piped")),
-            _group: Group(group),
+            _group: group,
         })
     }
 

@@ -46,7 +46,11 @@ pub async fn create(catalog: &mut Catalog, source: &mut SourceDefinition) -> Res
 }
 
 /// Only checks: the source itself changes its publications, once the new definition is journaled.
-pub async fn alter(catalog: &Catalog, earlier: &SourceDefinition, source: &SourceDefinition) -> Result<Notices> {
+pub async fn alter(
+    catalog: &mut Catalog,
+    earlier: &SourceDefinition,
+    source: &mut SourceDefinition,
+) -> Result<Notices> {
     let (wanted, slot) = (wanted_slot(catalog, source)?, &earlier.slot);
     if wanted.name != slot.name || wanted.publication != slot.publication {
         return Err(Error::new(Code::NOT_SUPPORTED, "a source cannot change its slot or its publication")
@@ -65,6 +69,7 @@ pub async fn alter(catalog: &Catalog, earlier: &SourceDefinition, source: &Sourc
         survey => survey?,
     };
     refuse_unfit(&survey, |table| earlier.tables.contains_key(table) || !earlier.filter.accepts(table))?;
+    history::record(history::compare(source, &survey, 0), &survey.database, 0, catalog, source);
     Ok(warnings(source, &survey))
 }
 

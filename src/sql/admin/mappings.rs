@@ -148,32 +148,13 @@ fn filled(reader: &mut Reader) -> Result<String> {
     }
 }
 
-/// `schema.name` or `name` in one value. Each part folds to lower case unless it is in double quotes.
 fn table(reader: &mut Reader) -> Result<TableName> {
     let position = reader.position();
     let text = match &reader.peek_token_ref().token {
         Token::Word(word) if word.quote_style.is_some() => format!("\"{}\"", filled(reader)?.replace('"', "\"\"")),
         _ => filled(reader)?,
     };
-    let (mut parts, mut quoted) = (vec![String::new()], false);
-    let mut characters = text.trim().chars().peekable();
-    while let Some(character) = characters.next() {
-        let part = parts.last_mut().expect("never empty");
-        match character {
-            '"' if quoted && characters.next_if_eq(&'"').is_some() => part.push('"'),
-            '"' => quoted = !quoted,
-            _ if quoted => part.push(character),
-            '.' => parts.push(String::new()),
-            _ => part.push(character.to_ascii_lowercase()),
-        }
-    }
-    match &parts[..] {
-        _ if quoted || parts.iter().any(String::is_empty) => None,
-        [name] => Some(TableName::new("public", name)),
-        [schema, name] => Some(TableName::new(schema, name)),
-        _ => None,
-    }
-    .ok_or_else(|| reader.expected("'schema.table'").at(position))
+    MappingClauses::parse_table(&text).ok_or_else(|| reader.expected("'schema.table'").at(position))
 }
 
 fn column(reader: &mut Reader) -> Result<String> {

@@ -23,7 +23,7 @@ use topics::Topics;
 
 use crate::connect::Params;
 use crate::error::{Code, Result};
-use crate::listener::{Batch, Event, Failure, Listener, Progress, Resume, Setup, async_trait};
+use crate::listener::{Batch, Event, Failure, Listener, Progress, Resume, Setup, Traits, async_trait};
 
 /// How long a transaction gathers batches under backlog.
 const TRANSACTION_AGE: Duration = Duration::from_millis(500);
@@ -168,6 +168,10 @@ fn debezium_headers(event: &Event, message: &Message, bytes: &[u8]) -> OwnedHead
 
 #[async_trait]
 impl Listener for Publisher {
+    fn traits(&self) -> Traits {
+        Traits { topics: Some(self.settings.topics.clone()), ..Traits::default() }
+    }
+
     async fn init(&mut self) -> Result<Resume, Failure> {
         self.composer.reach_registry().await?;
         let safe = self.producer.insert(Producer::connect(&self.settings).await?).safe();

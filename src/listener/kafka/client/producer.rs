@@ -17,7 +17,7 @@ use tokio::task::spawn_blocking;
 
 use super::receipts::Receipts;
 use super::settings::Settings;
-use crate::connect::CONNECT_TIMEOUT;
+use crate::connect::{CONNECT_TIMEOUT, invalid};
 use crate::error::{Code, Error};
 use crate::listener::Failure;
 
@@ -50,8 +50,8 @@ impl Producer {
             None => config.set("enable.gapless.guarantee", "true"),
         };
         let native = config.create_with_context(Receipts::default());
-        let native =
-            native.map_err(|cause| Failure::Blocked(Error::new(Code::INVALID_PARAMETER, cause.to_string())))?;
+        let hint = "Check the kafka.* parameters, and that the server can read the files that they name.";
+        let native = native.map_err(|cause| Failure::Blocked(invalid(cause.to_string()).with_hint(hint)))?;
         let mut producer =
             Producer { native: Arc::new(native), group: None, transaction: None, committed: 0, confirmed: 0 };
         match producer.start(settings.clone()).await {
@@ -70,7 +70,7 @@ impl Producer {
         });
         let mut topics = topics.await?;
         if let Some(id) = settings.transactional_id.clone() {
-            topics.retain(|topic| settings.may_write(topic));
+            topics.retain(|topic| settings.topics.may_name(topic));
             let found = self.call(move |native| {
                 native.init_transactions(TRANSACTION_TIMEOUT)?;
                 read_position(settings.config, &id, &topics)
@@ -96,10 +96,24 @@ impl Producer {
 
     fn outage(&self, message: String) -> Failure {
         let error = Error::new(Code::CONNECTION_FAILURE, message).context("Kafka");
-        Failure::Unavailable(match self.receipts().ledger().trouble.clone() {
-            Some(trouble) => error.with_detail(trouble),
-            None => error,
-        })
+        let Some((code, reason)) = self.receipts().ledger().trouble.clone() else { return Failure::Unavailable(error) };
+        // librdkafka goes on trying after a refusal, which so comes to us as a timeout.
+        let refusal =
+            |code, message, hint| Failure::Blocked(Error::new(code, message).with_detail(&reason).with_hint(hint));
+        match code {
+            RDKafkaErrorCode::Authentication => refusal(
+                Code::INVALID_PASSWORD,
+                "Kafka refuses the login",
+                "Check user and password, and kafka.sasl.mechanism.",
+            ),
+            RDKafkaErrorCode::SSL => refusal(
+                Code::CANNOT_CONNECT,
+                "TLS to Kafka failed",
+                "The broker's certificate must have its host name, and be signed by an authority of the system or in \
+                 kafka.ssl.ca.location. If it asks for ours, set kafka.ssl.certificate.location and kafka.ssl.key.location.",
+            ),
+            _ => Failure::Unavailable(error.with_detail(&reason)),
+        }
     }
 
     /// A rejection does not name the event.

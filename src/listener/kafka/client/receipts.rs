@@ -27,7 +27,7 @@ pub struct Ledger {
     /// Why a message failed, and its topic.
     pub failure: Option<(RDKafkaErrorCode, String)>,
     /// librdkafka's last word on a connection, which explains a timeout.
-    pub trouble: Option<String>,
+    pub trouble: Option<(RDKafkaErrorCode, String)>,
     /// Whoever waits is woken when `bytes` falls to this.
     wake_at: usize,
 }
@@ -75,8 +75,9 @@ impl Ledger {
 
 impl ClientContext for Receipts {
     fn error(&self, error: KafkaError, reason: &str) {
-        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            self.ledger().trouble = Some(reason.to_owned());
+        let code = error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Unknown);
+        if code != RDKafkaErrorCode::AllBrokersDown {
+            self.ledger().trouble = Some((code, reason.to_owned()));
         }
     }
 

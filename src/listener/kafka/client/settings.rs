@@ -6,8 +6,7 @@ use rdkafka::types::RDKafkaConfRes;
 
 use crate::connect::{Params, Url, invalid};
 use crate::error::{Code, Error, Result};
-use crate::format::Route;
-use crate::listener::check_topic;
+use crate::listener::kafka::TopicTemplate;
 
 /// A quarter of what brokers take by default, since a topic may take less.
 const BATCH_BYTES: usize = 256 << 10;
@@ -29,6 +28,9 @@ const FIXED: &[(&str, &[&str])] = &[
     ("ssl.providers", &[]),
 ];
 
+/// Kerberos and OAuth would need libraries that no build has.
+const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Partitioning {
     Key,
@@ -39,8 +41,7 @@ pub enum Partitioning {
 #[derive(Clone)]
 pub struct Settings {
     pub config: ClientConfig,
-    /// `*` stands for the route's topic.
-    template: String,
+    pub topics: TopicTemplate,
     pub partitioning: Partitioning,
     /// The most that messages may add up to and still share a request.
     pub batch_bytes: usize,
@@ -60,9 +61,10 @@ impl Settings {
             return Err(malformed("parameter \"url\" must begin with kafka://"));
         }
         let (template, suffix) = url.path.split_once('/').unwrap_or((&url.path, ""));
-        let template = if template.is_empty() { "*" } else { template };
-        check_topic(&template.replace('*', "x"))
-            .map_err(|_| malformed("the URL's topic may hold only letters, digits, '.', '_', '-' and '*'"))?;
+        let topics = if template.is_empty() { TopicTemplate::default() } else { TopicTemplate(template.into()) };
+        topics
+            .name("x")
+            .map_err(|_| malformed("the URL's topic may hold only 249 letters, digits, '.', '_', '-' and '*'"))?;
         let partitioning = match suffix.to_ascii_lowercase().as_str() {
             "" | "key" => Partitioning::Key,
             "root_key" => Partitioning::RootKey,
@@ -84,31 +86,16 @@ impl Settings {
             config.set(checked_key(key, value)?, value);
         }
         config.create_native_config().map_err(refused_setting)?;
-        let is_sasl = config.get("security.protocol").is_some_and(|protocol| protocol.to_lowercase().contains("sasl"));
-        if config.get("sasl.username").is_some() && !is_sasl {
-            return Err(invalid("a user is given, but SASL is off")
-                .with_hint("Set kafka.security.protocol and kafka.sasl.mechanism."));
-        }
+        settle_sasl(&mut config)?;
+        settle_authorities(&mut config);
         let exactly_once = params.boolean("exactlyOnce")?.unwrap_or(false);
         Ok(Settings {
             config,
-            template: template.to_owned(),
+            topics,
             partitioning,
             batch_bytes: params.number("kafka.batch.size")?.unwrap_or(BATCH_BYTES),
             transactional_id: exactly_once.then(|| format!("aftercommit-{position_key}")),
         })
-    }
-
-    pub fn topic(&self, route: &Route) -> Result<String> {
-        let topic = self.template.replace('*', &route.topic());
-        check_topic(&topic).map(|()| topic)
-    }
-
-    /// Whether the URL can lead to this topic.
-    pub fn may_write(&self, topic: &str) -> bool {
-        let mut fixed = self.template.split('*');
-        fixed.next().is_some_and(|start| topic.starts_with(start))
-            && fixed.next_back().is_none_or(|end| topic.ends_with(end))
     }
 }
 
@@ -123,7 +110,7 @@ fn checked_key(key: &str, value: &str) -> Result<String> {
     }
     let needs_openssl = match key {
         "security.protocol" => value.contains("ssl"),
-        "sasl.mechanism" | "sasl.mechanisms" => value.starts_with("scram") || value == "oauthbearer",
+        "sasl.mechanism" | "sasl.mechanisms" => value.starts_with("scram"),
         _ => key.starts_with("ssl."),
     };
     if needs_openssl && !cfg!(feature = "kafka-tls") {
@@ -136,9 +123,43 @@ fn checked_key(key: &str, value: &str) -> Result<String> {
     let key = match key {
         "delivery.timeout.ms" => "message.timeout.ms",
         "metadata.broker.list" => "bootstrap.servers",
+        "sasl.mechanisms" => "sasl.mechanism",
         key => key,
     };
     Ok(key.to_owned())
+}
+
+fn uses(config: &ClientConfig, layer: &str) -> bool {
+    config.get("security.protocol").is_some_and(|protocol| protocol.to_lowercase().contains(layer))
+}
+
+fn settle_sasl(config: &mut ClientConfig) -> Result<()> {
+    if !uses(config, "sasl") {
+        let off = invalid("a user is given, but SASL is off");
+        let off = off.with_hint("Set kafka.security.protocol and kafka.sasl.mechanism.");
+        return config.get("sasl.username").map_or(Ok(()), |_| Err(off));
+    }
+    let mechanism = config.get("sasl.mechanism").unwrap_or_default().to_uppercase();
+    if !MECHANISMS.contains(&mechanism.as_str()) {
+        return Err(invalid("SASL needs a mechanism that aftercommit has")
+            .with_hint(format!("Set kafka.sasl.mechanism to one of {}.", MECHANISMS.join(", "))));
+    }
+    if config.get("sasl.username").and(config.get("sasl.password")).is_none() {
+        return Err(
+            invalid("SASL needs a user and a password").with_hint("Add user=..., and password=... or secret=...")
+        );
+    }
+    config.set("sasl.mechanism", mechanism);
+    Ok(())
+}
+
+/// The OpenSSL that is built in heeds these variables, and otherwise looks where no system keeps its authorities.
+fn settle_authorities(config: &mut ClientConfig) {
+    let is_given = ["ssl.ca.location", "ssl.ca.pem"].iter().any(|key| config.get(key).is_some())
+        || ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some());
+    if uses(config, "ssl") && !is_given {
+        config.set("ssl.ca.location", "probe");
+    }
 }
 
 /// librdkafka's own message quotes the value, which may be a password.

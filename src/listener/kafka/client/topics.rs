@@ -38,7 +38,7 @@ impl Topics {
         now: Instant,
     ) -> Result<usize, Failure> {
         let found = self.by_route.try_get(&event.route, |route| {
-            let name = settings.topic(route).map_err(|error| Failure::Blocked(error.context(&route.schema.table)))?;
+            let name = settings.topics.name(&route.topic()).map_err(Failure::Blocked)?;
             Ok::<usize, Failure>(*self.by_name.entry(name).or_insert_with_key(|name| {
                 self.all.push(Topic { name: name.clone(), first_messages: Vec::new(), known_until: None });
                 self.all.len() - 1
