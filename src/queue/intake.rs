@@ -166,6 +166,15 @@ impl Queue {
         self.settle();
     }
 
+    /// As [`Queue::subscribe`], for one hosted table. With `None` it is no longer taken.
+    pub fn subscribe_hosted(&mut self, table: &TableName, subscription: Option<Subscription<'_>>) {
+        match subscription {
+            Some(subscription) => self.attach(&subscription),
+            None => _ = self.contents.feeds.get_mut(&None).and_then(|feeds| feeds.remove(table)),
+        }
+        self.settle();
+    }
+
     fn attach(&mut self, subscription: &Subscription<'_>) {
         let &Subscription { source, table, schema_id, schema, snapshot } = subscription;
         let feeds = self.contents.feeds.entry(source).or_default();

@@ -3,7 +3,7 @@
 //! The outcome depends only on the commands so far: nothing here reads a clock, the environment or
 //! a local limit, or waits for a target. A refused command changes nothing.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -15,7 +15,7 @@ use super::status::{Alert, ListenerStatus, SourceProgress};
 use super::stores::Stores;
 use crate::catalog::{Catalog, Edit, Id, ListenerDefinition, Placement, Record, changes};
 use crate::error::{Code, Error, Result};
-use crate::event::{Block, TableName};
+use crate::event::{Block, SchemaId, TableName};
 use crate::queue::{Contents, Incoming, Parked, Part, Queue, Subscription};
 use crate::table::Tables;
 
@@ -99,9 +99,7 @@ impl Machine {
         catalog.edits += 1;
         catalog.version = self.registers.stamp.index;
         self.tables.write().reconcile(&earlier, catalog);
-        let concerns_all = |record: &Record| {
-            matches!(record, Record::Table(..) | Record::Source(..) | Record::Schema(..) | Record::DiskStore(..))
-        };
+        let concerns_all = |record: &Record| matches!(record, Record::Source(..) | Record::DiskStore(..));
         let catalog = self.catalog.clone();
         for (_, old, new) in changes(&earlier.listeners, &catalog.listeners) {
             if let Some(dropped) = old.filter(|old| new.is_none_or(|new| new.id != old.id)) {
@@ -114,6 +112,7 @@ impl Machine {
         } else {
             let edited = changes(&earlier.listeners, &catalog.listeners).filter_map(|(.., new)| new);
             edited.for_each(|listener| self.reconcile_queue(listener, None));
+            self.reconcile_hosted_feeds(&earlier);
         }
         self.reconcile_sources();
         Ok(())
@@ -134,6 +133,20 @@ impl Machine {
         queue.configure(listener, store);
         let source_exists = |id| catalog.sources.values().any(|source| source.id == id);
         queue.subscribe(&subscriptions(catalog, listener), source_exists);
+    }
+
+    /// Tells the queues of the hosted tables that an edit changed, without a look at the others.
+    fn reconcile_hosted_feeds(&mut self, earlier: &Catalog) {
+        let catalog = &*self.catalog;
+        for (table, old, new) in changes(&earlier.tables, &catalog.tables) {
+            let concerned: BTreeSet<_> = old.into_iter().chain(new).flat_map(|it| &it.listeners).collect();
+            for listener in concerned.into_iter().filter_map(|name| catalog.listeners.get(name)) {
+                let taken =
+                    new.filter(|it| it.listeners.contains(&listener.name) && listener.options.filter.accepts(table));
+                let queue = self.queues.get_mut(&listener.id).expect("every listener has a queue");
+                queue.subscribe_hosted(table, taken.and_then(|it| subscription(catalog, table, it.schema)));
+            }
+        }
     }
 
     fn reconcile_sources(&mut self) {
@@ -306,20 +319,17 @@ impl Machine {
 }
 
 fn subscriptions<'a>(catalog: &'a Catalog, listener: &'a ListenerDefinition) -> Vec<Subscription<'a>> {
-    let subscription = |source, table: &'a TableName, schema_id, snapshot| {
-        let schema = catalog.schemas.get(&schema_id)?;
-        Some(Subscription { source, table, schema_id, schema, snapshot })
-    };
-    let hosted = catalog.tables_of(listener).map(|table| subscription(None, &table.name, table.schema, None));
+    let hosted = catalog.tables_of(listener).map(|table| subscription(catalog, &table.name, table.schema));
     let captured = catalog.captured_tables_of(listener).map(|(source, name, table)| {
-        subscription(
-            Some(source.id),
-            name,
-            table.schema,
-            (table.snapshot && listener.snapshot()).then_some(&*table.relation),
-        )
+        let snapshot = (table.snapshot && listener.snapshot()).then_some(&*table.relation);
+        Some(Subscription { source: Some(source.id), snapshot, ..subscription(catalog, name, table.schema)? })
     });
     hosted.chain(captured).flatten().collect()
+}
+
+/// To a hosted table.
+fn subscription<'a>(catalog: &'a Catalog, table: &'a TableName, schema_id: SchemaId) -> Option<Subscription<'a>> {
+    Some(Subscription { source: None, table, schema_id, schema: catalog.schemas.get(&schema_id)?, snapshot: None })
 }
 
 /// Those of these listeners' queues that still exist.

@@ -8,11 +8,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use imbl::OrdMap;
-use imbl::ordmap::DiffItem;
 use serde::{Deserialize, Serialize};
 
 use super::key::Key;
-use crate::catalog::{Catalog, Id, TableDefinition};
+use crate::catalog::{Catalog, Id, TableDefinition, changes};
 use crate::error::{Code, Error, Result};
 use crate::event::{Block, BlockBuilder, Cell, Change, Op, Row, SchemaId};
 use crate::storage::{RecordReader, RecordWriter};
@@ -61,12 +60,7 @@ struct Summary {
 impl Tables {
     /// Follows an edit of the catalog: adds, reshapes and drops tables.
     pub fn reconcile(&mut self, earlier: &Catalog, catalog: &Catalog) {
-        for difference in earlier.tables.diff(&catalog.tables) {
-            let (old, new) = match difference {
-                DiffItem::Add(_, new) => (None, Some(new)),
-                DiffItem::Update { old: (_, old), new: (_, new) } => (Some(old), Some(new)),
-                DiffItem::Remove(_, old) => (Some(old), None),
-            };
+        for (_, old, new) in changes(&earlier.tables, &catalog.tables) {
             let removed = old.and_then(|old| self.tables.remove(&old.id));
             if let Some(table) = &removed {
                 self.bytes -= table.bytes;
