@@ -9,7 +9,8 @@ use std::process::Command;
 use crate::support::*;
 
 /// These run the tests themselves, or need a Docker engine.
-const NOT_RUN: &[&str] = &["run-tests", "run-faults", "docker-image", "docker-compose", "docker-failover"];
+const NOT_RUN: &[&str] =
+    &["run-tests", "run-faults", "run-kafka-tls", "docker-image", "docker-compose", "docker-failover"];
 
 async fn flush(client: &Client, listener: &str) {
     client.run(&format!("CALL SYS.WAIT_FOR_SENDER_QUEUE_FLUSH('{listener}', true, 100)")).await;

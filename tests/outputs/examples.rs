@@ -35,6 +35,17 @@ async fn the_webhook_of_the_manual_is_verified_by_its_line_of_python() {
     assert_eq!(run(python, &request.body).await.success(), "{'id': 7}\n");
 }
 
+#[cfg(feature = "kafka")]
+#[tokio::test]
+async fn the_kafka_listener_with_tls_is_accepted_by_a_build_that_has_it() {
+    let server = Server::stopped().with_env("KAFKA_PASSWORD", "hush").started().await;
+    let broker = format!("127.0.0.1:{}", crate::support::free_port());
+    match server.client().await.try_rows(&example("kafka-tls", &[("broker:9093", &broker)])).await {
+        Ok(_) if cfg!(feature = "kafka-tls") => {}
+        other => assert!(format!("{other:?}").contains("--features kafka-tls"), "{other:?}"),
+    }
+}
+
 /// Part of a test that has a broker and a registry running, since those are slow to start.
 #[cfg(feature = "kafka")]
 pub async fn run_those_of_kafka(broker: &str, registry: &str, postgres: &crate::support::Postgres) {
