@@ -47,6 +47,9 @@ async fn a_data_directory_of_format_version_1_opens_whole() {
     assert!(parked[0].starts_with("2|") && parked[0].contains("that is bad"), "{parked:?}");
     assert_eq!(parked[1], "3|waits behind parked event 2");
 
+    // While LEDGER is the only FileWriter that has run.
+    check_sources(&server, &admin).await;
+
     assert_eq!(clerk.value("INSERT INTO shop.orders (note) VALUES ('new') RETURNING id, total").await, "3|9.50");
     assert_eq!(clerk.sqlstate("UPDATE shop.orders SET total = 0").await, "23514");
     admin.run("CALL SYS.START_ASYNC_EVENT_LISTENER('audit'); CALL SYS.REPLAY_FAILED_EVENTS('picky')").await;
@@ -65,7 +68,6 @@ async fn a_data_directory_of_format_version_1_opens_whole() {
         json!([[4, null, null, {"id": 2, "note": "bad"}], [5, null, null, {"id": 2, "note": "mended"}]])
     );
     assert!(admin.rows("SELECT subject, kind FROM sys.alerts").await[0].ends_with("PICKY|parked"));
-    check_sources(&server, &admin).await;
 }
 
 /// Their database is gone, and so is the variable that named it.
@@ -78,8 +80,8 @@ async fn check_sources(server: &Server, admin: &Client) {
     assert_eq!(tables, ["DEPOT|public.stock|LATE", "DOOR|public.visits|NULL"]);
 
     // Only a start that reads the FileWriter's position can fail on damage to it.
-    let owner = fs::read_dir(format!("{PROJECT}/tests/stored/data/listeners")).unwrap().next().unwrap().unwrap();
-    let position = server.path("data/listeners").join(owner.file_name()).join("position");
+    let directories = fs::read_dir(server.path("data/listeners")).unwrap();
+    let position = directories.map(|entry| entry.unwrap().path().join("position")).find(|path| path.exists()).unwrap();
     let (whole, start) = (fs::read(&position).unwrap(), "CALL SYS.START_ASYNC_EVENT_LISTENER('ledger')");
     fs::write(&position, &whole[..whole.len() - 1]).unwrap();
     assert!(admin.error(start).await.message.contains("position"));
