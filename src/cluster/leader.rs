@@ -1,7 +1,7 @@
 //! Follows who leads, and runs what belongs to each term.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Instant;
 
 use futures::future::join_all;
@@ -42,7 +42,13 @@ impl Cluster {
 
     /// The term, if this member leads and has applied all of earlier terms. Cheap.
     pub fn leading_term(&self) -> Option<u64> {
-        self.leader.borrow().as_ref().filter(|leader| leader.is_local).map(|leader| leader.term)
+        Some(self.leading_term.load(SeqCst)).filter(|term| *term > 0)
+    }
+
+    /// Returns the leader before.
+    fn set_leader(&self, leader: Option<Leader>) -> Option<Leader> {
+        self.leading_term.store(leader.as_ref().filter(|it| it.is_local).map_or(0, |it| it.term), SeqCst);
+        self.leader.send_replace(leader)
     }
 
     /// Waits a few seconds to be in touch with a leader, and then fails with 57P03.
@@ -112,7 +118,7 @@ impl Cluster {
                 changed = self.leader_other_than(known.as_ref()) => changed,
                 () = self.serve_term(known.as_ref(), previous.as_ref()) => return,
             };
-            previous = self.leader.send_replace(None).or(previous);
+            previous = self.set_leader(None).or(previous);
         }
     }
 
@@ -143,7 +149,7 @@ impl Cluster {
         if !self.is_alone() {
             tracing::info!("member {} is elected leader for term {}", leader.name, leader.term);
         }
-        self.leader.send_replace(Some(leader.clone()));
+        self.set_leader(Some(leader.clone()));
         let duties = async {
             match leader.is_local {
                 true => self.keep_placements(leader.term).await,
@@ -158,7 +164,12 @@ impl Cluster {
         if !self.has_served() {
             let asked = self.others().into_iter().map(|node| self.call(node, Request::HasServed, LEADER_LEASE));
             if !join_all(asked).await.contains(&Ok(true)) {
-                let batch = Batch { origin: rand::random(), number: 0, commands: [Command::Restarted].into() };
+                let batch = Batch {
+                    origin: rand::random(),
+                    number: 0,
+                    commands: [Command::Restarted].into(),
+                    is_solitary: true,
+                };
                 while async { self.submit(term, batch.clone()).await?.await }.await.is_err() {
                     sleep(POLL).await;
                 }

@@ -17,7 +17,7 @@ use super::membership::Papers;
 use super::outbox::Outbox;
 use super::raft::{HEARTBEAT, Node, Raft, settings};
 use super::replication::Network;
-use super::threads::{Threads, joined};
+use super::threads::Threads;
 use super::transport::Transport;
 use super::{Alarm, Cluster, Config, PATIENCE, POLL, SECRET_VARIABLE, blocking};
 use crate::catalog::{Catalog, Member, default_group};
@@ -102,7 +102,7 @@ impl Cluster {
     /// restarts does not wait for the others.
     pub async fn start(config: Config, state: Arc<State>) -> Result<Arc<Cluster>> {
         let threads = Threads::start(config.peer_listen.is_some())?;
-        joined(threads.raft.spawn(Cluster::open(config, state, threads.clone()))).await
+        threads.raft.run(Cluster::open(config, state, threads.clone())).await
     }
 
     async fn open(config: Config, state: Arc<State>, threads: Threads) -> Result<Arc<Cluster>> {
@@ -114,11 +114,11 @@ impl Cluster {
         let new_name = config.name.clone().unwrap_or_else(|| Name::new(&(host.clone() + &suffix.unwrap_or_default())));
         let files = state.clone();
         let (papers, mut journal) = blocking(move || open_files(&files, new_name)).await?;
-        journal.may_write_in_place = !threads.are_apart();
+        journal.may_write_in_place = !threads.are_apart;
         let name = config.name.unwrap_or_else(|| papers.name.clone());
 
         let outbox = Arc::<Outbox>::default();
-        let mut machine = Machine::new(state.clone(), outbox.clone(), threads.are_apart())?;
+        let mut machine = Machine::new(state.clone(), outbox.clone(), threads.are_apart)?;
         machine.replay(&mut journal).await?;
         let checkpoints = machine.checkpoints.clone();
         let transport = port.as_ref().map(|port| Transport::new(papers.node, state.clone(), &port.secret));
@@ -149,6 +149,7 @@ impl Cluster {
             transport,
             record,
             leader: Default::default(),
+            leading_term: Default::default(),
             leases: Default::default(),
             roles: Default::default(),
             has_served: Default::default(),

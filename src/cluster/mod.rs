@@ -21,6 +21,7 @@ mod placement;
 mod proposer;
 mod raft;
 mod replication;
+mod strand;
 mod supervisor;
 mod survivor;
 #[cfg(test)]
@@ -76,6 +77,8 @@ pub struct Cluster {
     stream_handler: SetOnce<peers::StreamHandler>,
 
     leader: watch::Sender<Option<Leader>>,
+    /// The term of `leader` if that is this member, and otherwise 0. Every statement asks.
+    leading_term: AtomicU64,
     leases: parking_lot::Mutex<lease::Leases>,
     roles: supervisor::Roles,
     has_served: AtomicBool,
@@ -156,7 +159,7 @@ impl Cluster {
 
     /// Runs a task until it ends or this member shuts down.
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.threads.raft.spawn(self.stopping.clone().run_until_cancelled_owned(task));
+        self.threads.raft.run(self.stopping.clone().run_until_cancelled_owned(task)).detach();
     }
 }
 

@@ -21,6 +21,9 @@ use crate::state::Command;
 const BATCH_BYTES: usize = 1 << 20;
 /// This much is worth an entry of its own, even while others are under way.
 const AMPLE_BYTES: usize = 64 << 10;
+const SOLITARY_BYTES: usize = 16 << 10;
+/// After two transactions were under way at once, so many commands are not taken to be solitary.
+const CROWD_MEMORY: u32 = 16;
 const COMMAND_LIMIT_BYTES: usize = 1_000_000_000;
 
 pub type Answer = oneshot::Sender<Result<()>>;
@@ -64,6 +67,8 @@ struct Inner {
     applied: u64,
     /// How many parcels are sent.
     sent: usize,
+    /// Counts down from [`CROWD_MEMORY`].
+    crowd: u32,
     is_closed: bool,
 }
 
@@ -72,6 +77,12 @@ impl Inner {
         let queued = self.queued.pop_front_if(|queued| wanted(queued))?;
         self.queued_bytes -= queued.command.weight();
         Some(queued)
+    }
+
+    fn note_crowd(&mut self, next: &Command) {
+        let last = self.queued.back().map(|queued| &queued.command).or_else(|| self.parcels.back()?.commands.last());
+        let overlap = matches!((last, next), (Some(Command::Commit(_)), Command::Commit(_)));
+        self.crowd = if overlap { CROWD_MEMORY } else { self.crowd.saturating_sub(1) };
     }
 
     fn pack(&mut self) {
@@ -112,6 +123,7 @@ impl Outbox {
             let message = format!("a change of {bytes} bytes is over the limit of 1 GB");
             answer.send(Err(Error::new(Code::LIMIT_EXCEEDED, message))).ok();
         } else {
+            inner.note_crowd(&command);
             inner.queued.push_back(Queued { command, answer, since: Instant::now() });
             inner.queued_bytes += bytes;
             if inner.queued.len() == 1 || inner.queued_bytes >= AMPLE_BYTES {
@@ -138,7 +150,8 @@ impl Outbox {
         let commands = inner.parcels.get(inner.sent)?.commands.clone();
         let number = inner.applied + inner.sent as u64;
         inner.sent += 1;
-        Some(Batch { origin: inner.origin, number, commands })
+        let is_solitary = inner.crowd == 0 && matches!(&*commands, [command] if command.weight() < SOLITARY_BYTES);
+        Some(Batch { origin: inner.origin, number, commands, is_solitary })
     }
 
     /// Has every batch that is not applied sent again.

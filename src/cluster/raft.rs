@@ -14,7 +14,8 @@ use crate::state::Command;
 
 // Commands are fenced by term, so a term must have one leader at most: openraft's default allows several.
 openraft::declare_raft_types!(
-    pub Types: D = Batch, R = (), Node = Node, LeaderId = openraft::impls::leader_id_std::LeaderId<u64, NodeId>
+    pub Types: D = Batch, R = (), Node = Node, LeaderId = openraft::impls::leader_id_std::LeaderId<u64, NodeId>,
+    AsyncRuntime = super::strand::Runtime
 );
 
 pub type Raft = openraft::Raft<Types, Machine>;
@@ -47,6 +48,9 @@ pub struct Batch {
     /// origin that is in doubt can send them all again.
     pub number: u64,
     pub commands: Arc<[Command]>,
+    /// It is one small command, and seems to come from the only client, who waits with nothing else to do.
+    #[serde(skip)]
+    pub is_solitary: bool,
 }
 
 impl Batch {
@@ -68,6 +72,10 @@ pub fn weight(entry: &Entry) -> usize {
         EntryPayload::Normal(batch) => BOOKKEEPING + batch.weight(),
         _ => BOOKKEEPING,
     }
+}
+
+pub fn is_solitary(entry: &Entry) -> bool {
+    matches!(&entry.payload, EntryPayload::Normal(batch) if batch.is_solitary)
 }
 
 pub fn term(id: &LogId) -> u64 {

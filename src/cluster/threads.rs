@@ -1,50 +1,47 @@
 //! Where Raft runs.
 //!
-//! A member that has peers runs it on a thread of its own and applies entries on yet another, so
-//! that no long statement or large transaction can hold up heartbeats and cause an election. A lone
+//! A member that has peers runs its strand on a thread of its own and applies entries on yet another,
+//! so that no long statement or large transaction can hold up heartbeats and cause an election. A lone
 //! server has no elections to fear, and saves the hops between threads.
 
 use std::sync::Arc;
 
+use futures::future::select;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
+use tokio_util::task::AbortOnDropHandle;
 
+use super::strand::Strand;
 use crate::error::Result;
 
 #[derive(Clone)]
 pub struct Threads {
-    pub raft: Handle,
+    pub raft: Strand,
     /// The runtime that runs statements.
     pub server: Handle,
-    /// Dropping the last clone ends Raft's thread, if it has one.
-    own_thread: Option<Arc<oneshot::Sender<()>>>,
+    pub are_apart: bool,
+    /// Dropping the last clone ends the strand.
+    _alive: Arc<oneshot::Sender<()>>,
 }
 
 impl Threads {
     pub fn start(has_peers: bool) -> Result<Threads> {
-        let server = Handle::current();
-        if !has_peers {
-            return Ok(Threads { raft: server.clone(), server, own_thread: None });
+        let ((raft, strand), (alive, dropped)) = (Strand::new(), oneshot::channel());
+        let run = async { drop(select(Box::pin(strand), dropped).await) };
+        if has_peers {
+            let runtime = Builder::new_current_thread().enable_all().build()?;
+            std::thread::Builder::new().name("raft".into()).spawn(move || runtime.block_on(run))?;
+        } else {
+            tokio::spawn(run);
         }
-        let runtime = Builder::new_current_thread().enable_all().build()?;
-        let (raft, (own_thread, dropped)) = (runtime.handle().clone(), oneshot::channel());
-        std::thread::Builder::new().name("raft".into()).spawn(move || runtime.block_on(dropped))?;
-        Ok(Threads { raft, server, own_thread: Some(Arc::new(own_thread)) })
-    }
-
-    pub fn are_apart(&self) -> bool {
-        self.own_thread.is_some()
+        Ok(Threads { raft, server: Handle::current(), are_apart: has_peers, _alive: Arc::new(alive) })
     }
 }
 
-/// Runs `work` off the runtime's threads.
+/// Runs `work` off the runtime's threads. It is withdrawn if this is dropped before it has begun.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    joined(tokio::task::spawn_blocking(work)).await
-}
-
-/// The outcome of a task, which is withdrawn if this is dropped.
-pub async fn joined<T>(task: tokio::task::JoinHandle<T>) -> T {
-    match tokio_util::task::AbortOnDropHandle::new(task).await.map_err(|failure| failure.try_into_panic()) {
+    match AbortOnDropHandle::new(spawn_blocking(work)).await.map_err(|failure| failure.try_into_panic()) {
         Ok(outcome) => outcome,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and is about to drop this task too.

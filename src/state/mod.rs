@@ -12,7 +12,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -46,7 +46,8 @@ pub struct State {
     stores: Arc<Stores>,
     catalog: watch::Sender<Arc<Catalog>>,
     applied: watch::Sender<()>,
-    /// These two let writers ask without taking a lock.
+    /// These three let writers ask without taking a lock.
+    catalog_edits: AtomicU64,
     table_bytes: AtomicU64,
     bytes_since_checkpoint: AtomicU64,
     /// Locked for as long as a checkpoint is being written.
@@ -82,8 +83,11 @@ impl Applier<'_> {
     }
 
     fn publish_catalog(&self) {
-        if self.state.catalog.borrow().edits != self.machine.catalog.edits {
-            self.state.catalog.send_replace(self.machine.catalog.clone());
+        if self.state.catalog_edits() != self.machine.catalog.edits {
+            self.state.catalog.send_modify(|catalog| {
+                *catalog = self.machine.catalog.clone();
+                self.state.catalog_edits.store(catalog.edits, SeqCst);
+            });
         }
     }
 }
@@ -135,6 +139,7 @@ impl State {
             stores,
             catalog: watch::Sender::default(),
             applied: watch::Sender::default(),
+            catalog_edits: AtomicU64::new(0),
             table_bytes: AtomicU64::new(0),
             bytes_since_checkpoint: AtomicU64::new(0),
             catalog_store: Mutex::new(catalog_store),
@@ -242,6 +247,11 @@ impl State {
 
     pub fn catalog(&self) -> Arc<Catalog> {
         self.catalog.borrow().clone()
+    }
+
+    /// [`Catalog::edits`], more cheaply.
+    pub fn catalog_edits(&self) -> u64 {
+        self.catalog_edits.load(SeqCst)
     }
 
     pub fn watch_catalog(&self) -> watch::Receiver<Arc<Catalog>> {

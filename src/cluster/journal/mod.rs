@@ -10,6 +10,7 @@
 
 pub mod note;
 mod segments;
+mod tail;
 #[cfg(test)]
 mod tests;
 
@@ -25,13 +26,13 @@ use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
-use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
+use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use segments::Segments;
 use serde::{Deserialize, Serialize};
 
 use super::blocking;
-use super::raft::{Entry, LogId, Types, Vote, weight};
+use super::raft::{Entry, LogId, Types, Vote, is_solitary, weight};
 use crate::error::{Error, Result};
 use crate::storage::{self, Format, halt};
 
@@ -42,7 +43,6 @@ const CACHE_BYTES: usize = 8 << 20;
 const READ_BYTES: usize = 1 << 20;
 /// A write that is done this soon costs less in place than handing it to the thread and back.
 const QUICK_WRITE: Duration = Duration::from_micros(500);
-const QUICK_WRITE_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Ballot {
@@ -305,11 +305,8 @@ impl RaftLogStorage<Types> for Journal {
             memory.cache.push_back(entry);
         }
         memory.callbacks.push(callback);
-        // One small command by itself is the sign of one client, who waits with nothing else to do.
-        let is_solitary = self.may_write_in_place
-            && memory.unwritten == 1
-            && matches!(&memory.cache[memory.cache.len() - 1].payload, EntryPayload::Normal(batch)
-                if batch.commands.len() == 1 && batch.weight() < QUICK_WRITE_BYTES);
+        let is_solitary =
+            self.may_write_in_place && memory.unwritten == 1 && memory.cache.back().is_some_and(is_solitary);
         drop(memory);
         match self.shared.disk.try_lock().filter(|disk| is_solitary && disk.was_quick) {
             Some(mut disk) => self.shared.write(&mut disk),

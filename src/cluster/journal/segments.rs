@@ -12,9 +12,9 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use super::tail::Tail;
 use crate::cluster::raft::{Entry, LogId};
 use crate::error::{Code, Error, Result};
 use crate::storage::{self, FILE_HEADER_BYTES, Format, RECORD_HEADER_BYTES, RecordHeader, damaged, read_record};
@@ -22,10 +22,6 @@ use crate::storage::{self, FILE_HEADER_BYTES, Format, RECORD_HEADER_BYTES, Recor
 const FORMAT: Format = Format { kind: *b"JRNL", version: 1 };
 const EXTENSION: &str = "journal";
 const SEGMENT_BYTES: u64 = 16 << 20;
-/// A larger write is not worth writing twice, first as zeros.
-const SMALL_WRITE_BYTES: usize = 16 << 10;
-const ZEROS_AHEAD_BYTES: usize = 256 << 10;
-const KEPT_BUFFER_BYTES: usize = 2 << 20;
 
 struct Segment {
     path: PathBuf,
@@ -87,18 +83,10 @@ fn has_later_write(bytes: &[u8]) -> bool {
     })
 }
 
-/// The last segment, open for writing.
-struct Tail {
-    file: File,
-    /// With the zeros.
-    length: u64,
-}
-
 pub struct Segments {
     directory: PathBuf,
     segments: Vec<Segment>,
     tail: Option<Tail>,
-    buffer: Vec<u8>,
 }
 
 impl Segments {
@@ -132,7 +120,7 @@ impl Segments {
             None if !needed.is_empty() => return Err(damaged(directory, "its segments are missing")),
             _ => {}
         }
-        let mut opened = Segments { directory: directory.to_owned(), segments, tail: None, buffer: Vec::new() };
+        let mut opened = Segments { directory: directory.to_owned(), segments, tail: None };
         remove(opened.detach_before(needed.start))?;
         opened.cut_tail()?;
         Ok(opened)
@@ -153,24 +141,15 @@ impl Segments {
             self.cut_tail()?;
         }
         let (segment, tail) = self.segments.last_mut().zip(self.tail.as_mut()).expect("a segment is open");
-        let (start, buffer) = (segment.end(), &mut self.buffer);
         for (position, entry) in entries.iter().enumerate() {
-            let record = buffer.len();
-            buffer.extend([0; RECORD_HEADER_BYTES]);
-            postcard::to_io(&(position == 0, entry), &mut *buffer).expect("entries are plain data");
-            let (header, payload) = buffer[record..].split_at_mut(RECORD_HEADER_BYTES);
+            let record = tail.buffer.len();
+            tail.buffer.extend([0; RECORD_HEADER_BYTES]);
+            postcard::to_io(&(position == 0, entry), &mut tail.buffer).expect("entries are plain data");
+            let (header, payload) = tail.buffer[record..].split_at_mut(RECORD_HEADER_BYTES);
             header.copy_from_slice(&RecordHeader::of(payload).encode());
-            segment.offsets.push(start + buffer.len() as u64);
+            segment.offsets.push(tail.end());
         }
-        if segment.end() > tail.length && buffer.len() <= SMALL_WRITE_BYTES {
-            buffer.resize(ZEROS_AHEAD_BYTES, 0);
-        }
-        tail.length = tail.length.max(start + buffer.len() as u64);
-        let written = tail.file.write_all_at(buffer, start).and_then(|()| tail.file.sync_data());
-        storage::release_pages(&tail.file, buffer.len());
-        buffer.clear();
-        buffer.shrink_to(KEPT_BUFFER_BYTES);
-        written.map_err(|cause| Error::io(&segment.path, cause))
+        tail.write().map_err(|cause| Error::io(&segment.path, cause))
     }
 
     /// The entries of `range` that are here, up to the first that reaches `byte_limit`.
@@ -228,14 +207,8 @@ impl Segments {
 
     /// Opens the last segment for writing, and makes it durably end with its last record.
     fn cut_tail(&mut self) -> Result<()> {
-        let cut = |last: &Segment| {
-            let file = File::options().write(true).open(&last.path)?;
-            file.set_len(last.end())?;
-            file.sync_data()?;
-            Ok(Tail { file, length: last.end() })
-        };
-        let tail = self.segments.last().map(|last| cut(last).map_err(|cause| Error::io(&last.path, cause)));
-        self.tail = tail.transpose()?;
+        let cut = |last: &Segment| Tail::cut(&last.path, last.end()).map_err(|cause| Error::io(&last.path, cause));
+        self.tail = self.segments.last().map(cut).transpose()?;
         Ok(())
     }
 }

@@ -1,8 +1,8 @@
 use std::collections::BTreeSet;
 
-use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::vote::leader_id_std::CommittedLeaderId;
+use openraft::{EntryPayload, StorageError};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
@@ -41,7 +41,7 @@ fn id(term: u64, index: u64) -> LogId {
 fn entry(log_id: LogId, bytes: usize) -> Entry {
     let (subject, kind) = Default::default();
     let alert = Alert { time: 0, subject, kind, message: "x".repeat(bytes), resolved: false };
-    let batch = Batch { origin: 1, number: log_id.index, commands: [Command::Alert(alert)].into() };
+    let batch = Batch { origin: 1, number: log_id.index, commands: [Command::Alert(alert)].into(), is_solitary: false };
     Entry { log_id, payload: EntryPayload::Normal(batch) }
 }
 

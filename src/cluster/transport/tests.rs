@@ -71,7 +71,7 @@ async fn mangled_messages_give_a_value_or_an_error_and_cut_ones_an_error() {
         frame(&Request::Vote(VoteRequest::new(Vote::new(3, 4), None))),
         frame(&Request::Snapshot { vote: Vote::new(1, 2), meta: Default::default() }),
         frame(&Request::GiveAway { listener: 5, to: Name::new("member") }),
-        frame(&Batch { origin: u64::MAX, number: 1, commands }),
+        frame(&Batch { origin: u64::MAX, number: 1, commands, is_solitary: false }),
     ];
     let mut random = StdRng::seed_from_u64(1);
     for frame in frames.map(Result::unwrap) {

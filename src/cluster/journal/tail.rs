@@ -1,0 +1,80 @@
+//! The end of the last segment, written in whole blocks.
+//!
+//! Where the file system allows, the writes go past its cache. That makes a sync shorter, and a bulk of
+//! changes does not push a database on the same machine out of memory.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+/// Direct writes need their offset, their length and their memory to be aligned.
+const BLOCK_BYTES: usize = 4096;
+/// A larger write is not worth writing twice, first as zeros.
+const SMALL_WRITE_BYTES: usize = 32 << 10;
+const ZEROS_AHEAD_BYTES: usize = 256 << 10;
+const KEPT_BUFFER_BYTES: usize = 2 << 20;
+
+pub struct Tail {
+    file: File,
+    /// Where the last block begins, and where the zeros end.
+    offset: u64,
+    length: u64,
+    /// From `start` on, what the last block holds. Records are added to its end.
+    pub buffer: Vec<u8>,
+    start: usize,
+}
+
+impl Tail {
+    /// Makes the file durably end at `end`.
+    pub fn cut(path: &Path, end: u64) -> io::Result<Tail> {
+        let file = File::options().read(true).write(true).open(path)?;
+        file.set_len(end)?;
+        file.sync_data()?;
+        let mut buffer = vec![0; end as usize % BLOCK_BYTES];
+        let offset = end - buffer.len() as u64;
+        file.read_exact_at(&mut buffer, offset)?;
+        #[cfg(target_os = "linux")]
+        bypass_cache(&file);
+        Ok(Tail { file, offset, length: end, buffer, start: 0 })
+    }
+
+    /// The place in the file of the buffer's end.
+    pub fn end(&self) -> u64 {
+        self.offset + (self.buffer.len() - self.start) as u64
+    }
+
+    /// Returns once what was added to the buffer is durable.
+    pub fn write(&mut self) -> io::Result<()> {
+        let used = self.buffer.len() - self.start;
+        let lays_zeros = self.end() > self.length && used <= SMALL_WRITE_BYTES;
+        let padded = if lays_zeros { ZEROS_AHEAD_BYTES } else { used.next_multiple_of(BLOCK_BYTES) };
+        self.buffer.resize(BLOCK_BYTES + padded, 0);
+        let aligned = self.buffer.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
+        if aligned != self.start {
+            self.buffer.copy_within(self.start..self.start + padded, aligned);
+            self.start = aligned;
+        }
+        self.file.write_all_at(&self.buffer[aligned..aligned + padded], self.offset)?;
+        self.file.sync_data()?;
+
+        let full = used - used % BLOCK_BYTES;
+        (self.length, self.offset) = (self.length.max(self.offset + padded as u64), self.offset + full as u64);
+        self.buffer.copy_within(aligned + full..aligned + used, aligned);
+        self.buffer.truncate(aligned + used - full);
+        self.buffer.shrink_to(KEPT_BUFFER_BYTES);
+        Ok(())
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn bypass_cache(file: &File) {
+    use rustix::fs::{AtFlags, OFlags, StatxFlags, fcntl_setfl, statx};
+
+    // The alignments are 0 where direct writes are not supported.
+    let found = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN);
+    let needed = found.map_or(0, |found| found.stx_dio_offset_align.max(found.stx_dio_mem_align));
+    if (1..=BLOCK_BYTES).contains(&(needed as usize)) {
+        fcntl_setfl(file, OFlags::DIRECT).ok();
+    }
+}
