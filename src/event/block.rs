@@ -66,7 +66,7 @@ pub struct Header {
     pub place: u64,
     /// The source's transaction id, or 0.
     pub xid: u32,
-    /// The new row is to be stored whether or not the target has its key.
+    /// The new row is to be stored whether or not the target has its key. On a reshape: a load follows.
     pub upsert: bool,
     pub ends_transaction: bool,
 }
@@ -182,6 +182,11 @@ pub struct BlockBuilder {
 impl BlockBuilder {
     /// The size at which producers close a block. One large change may take it further.
     pub const FULL: usize = 512 << 10;
+
+    /// With room for so many bytes, or for a full block if that is less.
+    pub fn with_capacity(bytes: usize) -> BlockBuilder {
+        BlockBuilder { buffer: Vec::with_capacity(bytes.min(Self::FULL)), ..BlockBuilder::default() }
+    }
 
     pub fn push(&mut self, Change { header, before, after }: Change<'_>) {
         let (before, after) = (before.unwrap_or_default(), after.unwrap_or_default());

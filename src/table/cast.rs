@@ -90,6 +90,7 @@ pub fn is_canonical(text: &[u8], ty: TypeName) -> bool {
     match (ty.base, ty.size.map(|size| size as usize)) {
         (Type::Bool, _) => matches!(text, b"t" | b"f"),
         (Type::Uuid, _) => is_canonical_uuid(text),
+        (Type::Date | Type::Timestamp | Type::Timestamptz, None) => time::is_canonical(text, ty.base),
         (Type::Int2, _) => is_whole(unsigned, 4),
         (Type::Int4, _) => is_whole(unsigned, 9),
         (Type::Int8, _) => is_whole(unsigned, 18),

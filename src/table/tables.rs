@@ -1,7 +1,8 @@
 //! The committed rows of every hosted table.
 //!
 //! In a checkpoint, the number of tables comes first. Each then has a [`Summary`], and records of
-//! rows with their places until its count is reached. Rows that can be evicted go oldest first.
+//! rows with their places until its count is reached. Rows go in their order, which for a
+//! table that evicts is that of their last writes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,15 +12,16 @@ use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use super::key::Key;
+use super::rows::Rows;
 use crate::catalog::{Catalog, Id, TableDefinition, changes};
 use crate::error::{Code, Error, Result};
-use crate::event::{Block, BlockBuilder, Cell, Change, Op, Row, SchemaId};
+use crate::event::{Block, BlockBuilder, Cell, Cells, Change, Op, Row, SchemaId};
 use crate::storage::{RecordReader, RecordWriter};
 
 /// Stands for a column in the counter that numbers the rows of a table without a key.
 pub const PLACE_COUNTER: usize = u32::MAX as usize;
 
-/// The memory that a row takes with its entry in a map, whose nodes are between half full and full.
+/// The memory that a row takes with its slot and its entry in the index. Up to half of those may be empty.
 pub fn footprint(key: &Key, row: &Row) -> u64 {
     const ENTRY_BYTES: usize = 150;
     (ENTRY_BYTES + key.heap_bytes() + row.encoded().len()) as u64
@@ -36,18 +38,9 @@ pub struct Tables {
 #[derive(Clone, Default)]
 struct Table {
     definition: Arc<TableDefinition>,
-    rows: OrdMap<Key, Row>,
+    rows: Rows,
     bytes: u64,
     counters: BTreeMap<usize, i64>,
-    /// Kept only for a table that evicts.
-    ages: Ages,
-}
-
-/// The order in which rows were last written.
-#[derive(Clone, Default)]
-struct Ages {
-    keys: OrdMap<u64, Key>,
-    of: OrdMap<Key, u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,14 +97,14 @@ impl Tables {
         self.tables.get(&table)?.counters.get(&column).copied()
     }
 
-    /// `None` once the table is dropped. Cheap to clone.
-    pub fn by_key(&self, table: Id) -> Option<&OrdMap<Key, Row>> {
+    /// `None` once the table is dropped.
+    pub fn by_key(&self, table: Id) -> Option<&Rows> {
         self.tables.get(&table).map(|table| &table.rows)
     }
 
     /// A table's rows in its present schema, in an order that every member shares.
     pub fn rows(&self, table: Id) -> impl Iterator<Item = Row> + '_ {
-        self.by_key(table).into_iter().flat_map(OrdMap::values).cloned()
+        self.by_key(table).into_iter().flat_map(|rows| rows.slots.iter()).map(|(_, row)| row.clone())
     }
 
     /// The memory that the rows take.
@@ -126,12 +119,12 @@ impl Tables {
     pub fn save(&self, file: &mut RecordWriter) -> Result<()> {
         file.write(&self.tables.len())?;
         for (&id, table) in &self.tables {
-            file.write(&Summary { id, counters: table.counters.clone(), rows: table.rows.len() })?;
+            file.write(&Summary { id, counters: table.counters.clone(), rows: table.rows.count() })?;
             let (mut record, mut bytes) = (Vec::new(), 0);
-            for (number, (key, row)) in (1..).zip(table.oldest_first()) {
+            for (number, (key, row)) in (1..).zip(table.rows.slots.iter()) {
                 record.push((if table.definition.key.is_empty() { key.place() } else { 0 }, row));
                 bytes += row.encoded().len();
-                if bytes >= BlockBuilder::FULL || number == table.rows.len() {
+                if bytes >= BlockBuilder::FULL || number == table.rows.count() {
                     file.write(&record)?;
                     (record, bytes) = (Vec::new(), 0);
                 }
@@ -167,46 +160,35 @@ impl Table {
 
     fn apply(&mut self, Change { header, before, after }: Change<'_>) {
         if header.op == Op::Truncate {
-            (self.rows, self.ages, self.bytes) = Default::default();
+            (self.rows, self.bytes) = Default::default();
         }
-        let [old_key, new_key] = [before, after].map(|row| row.map(|row| self.key(header.place, row)));
-        if let Some(old_key) = old_key.filter(|old_key| Some(old_key) != new_key.as_ref()) {
-            self.remove(&old_key);
+        let is_same = |old, new, column: usize| Cells::of(old).nth(column) == Cells::of(new).nth(column);
+        let keeps_key = |old| after.is_some_and(|new| self.definition.key.iter().all(|&it| is_same(old, new, it)));
+        if let Some(old) = before.filter(|old| !keeps_key(*old)) {
+            self.remove(&self.key(header.place, old));
         }
-        if let Some((key, row)) = new_key.zip(after) {
+        if let Some(new) = after {
             // Copied, so that a row does not keep its whole block alive.
-            self.insert(key, Row::from_encoded(Bytes::copy_from_slice(row)));
+            self.insert(self.key(header.place, new), Row::from_encoded(Bytes::copy_from_slice(new)));
         }
     }
 
     fn insert(&mut self, key: Key, row: Row) {
+        if let Some(max_rows) = self.definition.max_rows {
+            self.remove(&key);
+            if let Some(oldest) = self.rows.oldest().filter(|_| self.rows.count() as u64 >= max_rows).cloned() {
+                self.remove(&oldest);
+            }
+        }
         self.bytes += footprint(&key, &row);
         if let Some(old) = self.rows.insert(key.clone(), row) {
             self.bytes -= footprint(&key, &old);
-        }
-        let Some(max_rows) = self.definition.max_rows else { return };
-        self.ages.forget(&key);
-        let age = self.ages.keys.get_max().map_or(0, |(newest, _)| newest + 1);
-        self.ages.keys.insert(age, key.clone());
-        self.ages.of.insert(key, age);
-        if self.rows.len() as u64 > max_rows
-            && let Some((_, oldest)) = self.ages.keys.get_min().cloned()
-        {
-            self.remove(&oldest);
         }
     }
 
     fn remove(&mut self, key: &Key) {
         if let Some(old) = self.rows.remove(key) {
             self.bytes -= footprint(key, &old);
-            self.ages.forget(key);
-        }
-    }
-
-    fn oldest_first(&self) -> Box<dyn Iterator<Item = (&Key, &Row)> + '_> {
-        match self.definition.max_rows {
-            Some(_) => Box::new(self.ages.keys.values().filter_map(|key| self.rows.get_key_value(key))),
-            None => Box::new(self.rows.iter()),
         }
     }
 
@@ -216,18 +198,10 @@ impl Table {
         let columns = catalog.schemas.get(&definition.schema).map_or(&[][..], |schema| &schema.columns);
         let added = columns.iter().skip(self.definition.columns.len());
         let added: Vec<Cell> = added.map(|column| column.value_in_old_rows.as_deref().into()).collect();
-        for (key, row) in self.oldest_first() {
+        for (key, row) in self.rows.slots.iter() {
             let row = if added.is_empty() { row.clone() } else { row.cells().chain(added.iter().copied()).collect() };
             table.insert(table.key(key.place(), row.encoded()), row);
         }
         table
-    }
-}
-
-impl Ages {
-    fn forget(&mut self, key: &Key) {
-        if let Some(age) = self.of.remove(key) {
-            self.keys.remove(&age);
-        }
     }
 }

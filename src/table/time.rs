@@ -163,6 +163,29 @@ pub fn parse(text: &str, ty: Type, zone: Zone<'_>) -> Result<i64> {
     })
 }
 
+/// Whether [`format`] would give this very text for the date or timestamp that it stands for.
+pub fn is_canonical(text: &[u8], ty: Type) -> bool {
+    let layout = if ty == Type::Date { &b"0000-00-00"[..] } else { b"0000-00-00 00:00:00" };
+    let zone = if ty == Type::Timestamptz { &b"+00"[..] } else { b"" };
+    let Some((fixed, fraction)) = text.strip_suffix(zone).and_then(|rest| rest.split_at_checked(layout.len())) else {
+        return false;
+    };
+    let is_shortest = match fraction {
+        [] => true,
+        [b'.', digits @ .., b'1'..=b'9'] => {
+            ty != Type::Date && digits.len() < 6 && digits.iter().all(u8::is_ascii_digit)
+        }
+        _ => false,
+    };
+    let fits = |(byte, wanted): (&u8, &u8)| if *wanted == b'0' { byte.is_ascii_digit() } else { byte == wanted };
+    let pair = |at: usize| fixed.get(at..at + 2).map_or(0, |digits| (digits[0] - b'0') * 10 + (digits[1] - b'0')) as i8;
+    if !is_shortest || !fixed.iter().zip(layout).all(fits) {
+        return false;
+    }
+    let year = i16::from(pair(0)) * 100 + i16::from(pair(2));
+    year > 0 && Date::new(year, pair(5), pair(8)).is_ok() && pair(11) < 24 && pair(14) < 60 && pair(17) < 60
+}
+
 /// Whether a `timestamptz` is another instant in each session's zone.
 pub fn lacks_zone(text: &str) -> bool {
     Fields::read(text.trim_ascii(), Type::Timestamptz).is_some_and(|it| it.offset.is_none() && it.zone.is_none())

@@ -219,12 +219,12 @@ fn parse_bytea(text: &str) -> Result<String> {
     Ok(format!("\\x{}", hex::encode(bytes)))
 }
 
-/// A hyphen may follow any group of four digits.
 pub fn is_canonical_uuid(text: &[u8]) -> bool {
     let digits = text.iter().map(|byte| u8::from(byte.is_ascii_digit() | (b'a'..=b'f').contains(byte)));
     text.len() == 36 && [8, 13, 18, 23].iter().all(|&at| text[at] == b'-') && digits.sum::<u8>() == 32
 }
 
+/// A hyphen may follow any group of four digits.
 fn parse_uuid(text: &str) -> Option<Cow<'_, str>> {
     if is_canonical_uuid(text.as_bytes()) {
         return Some(text.into());

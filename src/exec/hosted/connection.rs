@@ -82,7 +82,7 @@ impl Connection {
 
     fn current_plan(&self, prepared: &Prepared) -> Result<Arc<Plan>> {
         let mut plan = prepared.plan.lock();
-        if !plan.is_current(&self.engine.cluster.state().catalog(), &self.settings) {
+        if !plan.is_current(self.engine.cluster.state().catalog_edits(), &self.settings) {
             *plan = self.plan(&prepared.statement, &prepared.description.parameter_oids)?;
         }
         Ok(plan.clone())
@@ -249,9 +249,8 @@ impl Connection {
 
     fn end(&mut self) -> Option<Transaction> {
         (self.began, self.copy) = (None, None);
-        self.transaction
-            .has_begun()
-            .then(|| std::mem::replace(&mut self.transaction, Transaction::new(self.engine.clone())))
+        let next = self.transaction.has_begun().then(|| self.transaction.successor())?;
+        Some(std::mem::replace(&mut self.transaction, next))
     }
 
     pub fn savepoint(&self) -> Savepoint {

@@ -6,10 +6,10 @@
 use bytes::Bytes;
 
 use super::pace;
-use super::query::{Output, cells};
+use super::query::Output;
 use super::write::{Insertion, Run};
 use crate::error::{Code, Error, Result};
-use crate::event::{Cell, Row, RowBuilder};
+use crate::event::{Cell, Cells, Row, RowBuilder};
 use crate::exec::Outcome;
 use crate::sql::hosted::{CopyFormat, Heading};
 use crate::table::{MAX_ROW_BYTES, check_size, invalid_byte};
@@ -141,15 +141,21 @@ impl Intake {
             Err(_) if is_heading && format.header == Heading::Present && !line.contains(&b'\r') => Ok(()),
             Ok(fields) if is_heading => check_heading(&fields, &names.collect::<Vec<_>>(), format),
             fields => {
+                insertion.insert(0, &fields?, run).await?;
                 self.rows += 1;
-                insertion.insert(0, &cells(&fields?), run).await
+                Ok(())
             }
         }
     }
 
     /// One field for each name.
-    fn split<'a>(&mut self, line: &[u8], format: &CopyFormat, names: impl Iterator<Item = &'a str>) -> Result<Row> {
-        let mut rest = Some(line);
+    fn split<'a>(
+        &mut self,
+        line: &[u8],
+        format: &CopyFormat,
+        names: impl ExactSizeIterator<Item = &'a str>,
+    ) -> Result<Vec<Cell<'_>>> {
+        let (mut rest, mut cells) = (Some(line), Vec::with_capacity(names.len()));
         self.fields.clear();
         for name in names {
             let text = rest.ok_or_else(|| missing_data(name, line, format))?;
@@ -163,13 +169,14 @@ impl Intake {
             return Err(malformed("extra data after last expected column")
                 .with_hint("The file has more columns than are loaded, or a value holds the delimiter."));
         }
-        Ok(self.fields.finish())
+        cells.extend(Cells::of(self.fields.encoded()));
+        Ok(cells)
     }
 }
 
 /// Without `MATCH`, only the same names in another order are refused: their values would change places.
-fn check_heading(heading: &Row, names: &[&str], format: &CopyFormat) -> Result<()> {
-    let given: Vec<&str> = heading.cells().map(|cell| cell.as_str().unwrap_or_default()).collect();
+fn check_heading(heading: &[Cell<'_>], names: &[&str], format: &CopyFormat) -> Result<()> {
+    let given: Vec<&str> = heading.iter().map(|cell| cell.as_str().unwrap_or_default()).collect();
     let is = |given: &str, name: &str| given.trim().eq_ignore_ascii_case(name);
     let order: Option<Vec<&str>> =
         given.iter().map(|given| names.iter().copied().find(|name| is(given, name))).collect();

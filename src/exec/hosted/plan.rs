@@ -180,8 +180,8 @@ pub fn range(table: &TableDefinition, alias: Option<&str>) -> Range {
 }
 
 impl Plan {
-    pub fn is_current(&self, catalog: &Catalog, settings: &Settings) -> bool {
-        self.catalog_edits == catalog.edits && self.search_path == settings.search_path
+    pub fn is_current(&self, catalog_edits: u64, settings: &Settings) -> bool {
+        self.catalog_edits == catalog_edits && self.search_path == settings.search_path
     }
 
     pub fn environment<'a>(

@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use imbl::OrdMap;
 use parking_lot::{Mutex, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +20,7 @@ use crate::catalog::{Id, TableDefinition};
 use crate::error::{Code, Error, Result};
 use crate::event::{self, BlockBuilder, Change, Header, Op, Row};
 use crate::state::{Command, Commit, Counter, Part};
-use crate::table::{Key, Tables, footprint};
+use crate::table::{Key, Rows, Slots, Tables, footprint};
 
 /// How much a transaction writes between two looks at the memory limit.
 const MEMORY_CHECK_BYTES: u64 = 256 << 10;
@@ -92,7 +91,6 @@ impl Write {
     }
 }
 
-#[derive(Default)]
 struct Touched {
     definition: Arc<TableDefinition>,
     /// Each key that was written, with the number of the write.
@@ -103,6 +101,10 @@ struct Touched {
 }
 
 impl Touched {
+    fn of(definition: Arc<TableDefinition>) -> Touched {
+        Touched { definition, index: BTreeSet::new(), emptied: Vec::new(), inserted: 0 }
+    }
+
     /// The last write to each key since the table was emptied, from the greatest key down.
     fn last_writes(&self) -> impl Iterator<Item = &(Key, usize)> {
         let before = |(key, _): &&(Key, usize)| self.index.range(..(key.clone(), 0)).next_back();
@@ -115,7 +117,7 @@ impl Touched {
         match self.definition.max_rows {
             _ if !self.emptied.is_empty() => tables.bytes_of(id),
             Some(max_rows) => {
-                let rows = tables.by_key(id).map_or(0, OrdMap::len) as u64;
+                let rows = tables.by_key(id).map_or(0, Rows::count) as u64;
                 tables.bytes_of(id).checked_div(rows).unwrap_or(0) * (rows + self.inserted).saturating_sub(max_rows)
             }
             None => 0,
@@ -126,8 +128,8 @@ impl Touched {
 /// Rows as one statement sees them.
 #[derive(Default)]
 pub struct Snapshot {
-    committed: OrdMap<Key, Row>,
-    /// In the order of the keys. `None` hides a committed row.
+    committed: Slots,
+    /// In the order of the keys. Each hides the committed row with its key.
     pub own: Vec<(Key, Option<Row>)>,
 }
 
@@ -137,15 +139,9 @@ impl Snapshot {
     }
 
     pub fn rows(&self) -> impl Iterator<Item = (&Key, &Row)> {
-        let (mut committed, mut own) = (self.committed.iter().peekable(), self.own.iter().peekable());
-        let merged = std::iter::from_fn(move || {
-            let Some((key, row)) = own.next_if(|(key, _)| committed.peek().is_none_or(|(next, _)| key <= *next)) else {
-                return committed.next().map(Some);
-            };
-            committed.next_if(|(next, _)| *next == key);
-            Some(row.as_ref().map(|row| (key, row)))
-        });
-        merged.flatten()
+        let is_hidden = |key: &Key| self.own.binary_search_by_key(&key, |(own, _)| own).is_ok();
+        let own = self.own.iter().filter_map(|(key, row)| Some((key, row.as_ref()?)));
+        self.committed.iter().filter(move |(key, _)| !is_hidden(key)).chain(own)
     }
 }
 
@@ -200,6 +196,15 @@ impl Transaction {
         }
     }
 
+    /// A client's next transaction is likely to be of the same size.
+    pub fn successor(&self) -> Transaction {
+        const MOST: usize = 128;
+        let mut next = Transaction::new(self.engine.clone());
+        next.locks.reserve_exact(self.locks.len().min(MOST));
+        next.writes.reserve_exact(self.writes.len().min(MOST));
+        next
+    }
+
     pub fn savepoint(&self) -> Savepoint {
         Savepoint { writes: self.writes.len(), locks: self.locks.len() }
     }
@@ -229,9 +234,12 @@ impl Transaction {
     /// Comes before anything else is done to a table. Returns whether the lock is new.
     pub async fn lock_table(&mut self, table: &Arc<TableDefinition>, exclusive: bool) -> Result<bool> {
         let lock = self.term()?.0.locks.name(table.id, exclusive);
-        let is_new = self.acquire(lock).await?;
-        let untouched = || Touched { definition: table.clone(), ..Touched::default() };
-        self.tables.entry(table.id).or_insert_with(untouched).definition.clone_from(table);
+        // Most statements are about the table of the first, and are spared the lock table.
+        let is_new = self.locks.first() != Some(&lock) && self.acquire(lock).await?;
+        let touched = self.tables.entry(table.id).or_insert_with(|| Touched::of(table.clone()));
+        if !Arc::ptr_eq(&touched.definition, table) {
+            touched.definition = table.clone();
+        }
         Ok(is_new)
     }
 
@@ -301,12 +309,16 @@ impl Transaction {
     /// The number of this transaction's last write to a key.
     pub fn last_write(&mut self, table: Id, key: &Key) -> Option<usize> {
         self.index_writes();
+        self.last_indexed_write(table, key)
+    }
+
+    fn last_indexed_write(&self, table: Id, key: &Key) -> Option<usize> {
         let touched = self.tables.get(&table)?;
         let (found, number) = touched.index.range(..=(key.clone(), usize::MAX)).next_back()?;
         (found == key && touched.emptied.last() < Some(number)).then_some(*number)
     }
 
-    pub fn get(&mut self, table: Id, key: &Key) -> Option<Row> {
+    fn get(&mut self, table: Id, key: &Key) -> Option<Row> {
         match self.last_write(table, key) {
             Some(number) => self.writes[number].row_at(key),
             None => self.committed(table)?.by_key(table)?.get(key).cloned(),
@@ -316,17 +328,17 @@ impl Transaction {
     /// The rows that have these keys, which are in order; or with `None`, all rows.
     pub fn snapshot(&mut self, table: Id, keys: Option<Vec<Key>>) -> Snapshot {
         self.index_writes();
-        if let Some([key]) = keys.as_deref() {
-            return Snapshot::of(vec![(key.clone(), self.get(table, key))]);
-        }
-        let committed = self.committed(table).and_then(|tables| tables.by_key(table).cloned()).unwrap_or_default();
+        let tables = self.committed(table);
+        let committed = tables.as_ref().and_then(|tables| tables.by_key(table));
         if let Some(keys) = keys {
-            let row_at = |key| match self.last_write(table, &key) {
+            let row_at = |key: Key| match self.last_indexed_write(table, &key) {
                 Some(number) => (self.writes[number].row_at(&key), key),
-                None => (committed.get(&key).cloned(), key),
+                None => (committed.and_then(|rows| rows.get(&key)).cloned(), key),
             };
             return Snapshot::of(keys.into_iter().map(row_at).map(|(row, key)| (key, row)).collect());
         }
+        let committed = committed.map(|rows| rows.slots.clone()).unwrap_or_default();
+        drop(tables);
         let last_writes = self.tables.get(&table).into_iter().flat_map(Touched::last_writes);
         let mut own: Vec<_> =
             last_writes.map(|(key, number)| (key.clone(), self.writes[*number].row_at(key))).collect();
@@ -430,7 +442,7 @@ impl Transaction {
         let (term, transaction) = self.term().map(|(term, owner)| (term.number, owner))?;
         self.reserve(0)?;
         let length = |row: &Option<Row>| row.as_ref().map_or(0, |row| row.encoded().len() as u64);
-        let bytes = self.writes.iter().map(|write| 48 + length(&write.before) + length(&write.after)).sum();
+        let bytes: u64 = self.writes.iter().map(|write| 48 + length(&write.before) + length(&write.after)).sum();
         let cluster = self.engine.cluster.clone();
         cluster.state().admit(self.tables.values().flat_map(|touched| &touched.definition.listeners), bytes)?;
 
@@ -439,7 +451,8 @@ impl Transaction {
         let (tables, writes) = (std::mem::take(&mut self.tables), std::mem::take(&mut self.writes));
         let journal = async move {
             let shared = Header { timestamp: event::now(), transaction, ..Header::default() };
-            let (mut block, mut number, mut proposals) = (BlockBuilder::default(), 0, VecDeque::new());
+            let (mut block, mut number, mut proposals) =
+                (BlockBuilder::with_capacity(bytes as usize), 0, VecDeque::new());
             for (left, write) in (0..writes.len()).rev().zip(writes) {
                 let (table, last) = (&tables[&write.table].definition, left == 0);
                 let place = if table.key.is_empty() { write.key.place() } else { 0 };

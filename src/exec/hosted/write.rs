@@ -463,7 +463,7 @@ impl Insertion {
             }
             OnConflict::Update(template, condition) => {
                 let mut both = Vec::with_capacity(2 * template.len());
-                both.extend(existing.cells().chain(row.cells()));
+                existing.cells().chain(row.cells()).for_each(|cell| both.push(cell));
                 if !matches(condition.as_ref(), &both, run.environment)? {
                     return Ok(());
                 }
