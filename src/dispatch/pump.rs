@@ -24,9 +24,9 @@ use crate::state::DeliveryStep;
 /// A batch closes once its rows take this much, whatever `BATCHSIZE` says.
 const BATCH_BYTES: usize = 16 << 20;
 /// The least time between flushes, if `BATCHTIMEINTERVAL` allows, so that under load one serves many batches.
-const FLUSH_GAP: Duration = Duration::from_millis(20);
-/// While events gather, the queue is looked at this often, and not at each commit.
-const GATHERING_PAUSE: Duration = Duration::from_millis(1);
+const FLUSH_GAP: Duration = Duration::from_millis(50);
+/// While events gather, the queue is looked at this often, and not at each commit. What falls due does not wait.
+const GATHERING_PAUSE: Duration = Duration::from_millis(4);
 const IDLE_EVERY: Duration = Duration::from_secs(1);
 
 /// Why delivery cannot simply go on.
@@ -150,8 +150,9 @@ impl<'a> Pump<'a> {
             return self.flush().await;
         }
         let next_step = due.into_iter().chain(flush_due).min();
+        let pause = GATHERING_PAUSE.min(self.batch_interval());
         let news = async {
-            OptionFuture::from(next_step.map(|_| sleep(GATHERING_PAUSE))).await;
+            OptionFuture::from(next_step.map(|_| sleep(pause))).await;
             changed.notified().await
         };
         let idle_at = Instant::now() + IDLE_EVERY;
