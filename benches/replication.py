@@ -108,8 +108,10 @@ def copy(plan: Plan) -> None:
                 expect("subscriber", checksum(target, "mirror"), wanted)
             return empty.changes / seconds / 1000
 
-        def by_aftercommit() -> float:
-            with fresh_database(target), Aftercommit() as server:
+        def by_aftercommit(creates_tables: bool) -> float:
+            with fresh_database(target) as mirror, Aftercommit() as server:
+                if creates_tables:
+                    mirror(f"DROP TABLE {', '.join(tables)}")
                 server.listen("mirror", "DBSynchronizer", f"url={target.url('mirror')}")
                 seconds = timed(lambda: follow(server, source, "mirror"), lambda: server.flush("mirror"))
                 expect("mirror", checksum(target, "mirror"), wanted)
@@ -117,7 +119,9 @@ def copy(plan: Plan) -> None:
                 server.sql("DROP SOURCE live")
             return empty.changes / seconds / 1000
 
-        plan.race("Initial copy, four tables", RATE, by_aftercommit, by_subscription)
+        # A subscription cannot create its tables.
+        plan.race("Initial copy, into an empty database", RATE, partial(by_aftercommit, True), by_subscription)
+        plan.race("Initial copy, into existing tables", RATE, partial(by_aftercommit, False), by_subscription)
     row("`VERIFY` of that copy", f"{spread(verifications)} {RATE}")
 
 

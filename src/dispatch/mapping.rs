@@ -63,6 +63,12 @@ impl Mapping {
         Ok((matches == Some(true)).then(|| self.project(row)))
     }
 
+    /// The source's column for each of the route's, if a copy sends every row.
+    pub fn columns_of_every_row(&self) -> Option<Vec<usize>> {
+        let all = || (0..self.route.schema.columns.len()).collect();
+        (self.filter.is_none() && self.sends(Op::Copy)).then(|| self.projection.clone().unwrap_or_else(all))
+    }
+
     fn sends(&self, op: Op) -> bool {
         let counts_as = if op == Op::Copy { Op::Insert } else { op };
         op == Op::Reshape || self.route.clauses.operations.as_ref().is_none_or(|ops| ops.contains(&counts_as))

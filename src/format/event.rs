@@ -78,6 +78,11 @@ impl Event {
         cells.filter(|(cell, _)| *cell == Cell::Absent).map(|(_, column)| column.name.as_str())
     }
 
+    /// It announces a table whose rows are about to come past the queue.
+    pub fn announces_load(&self) -> bool {
+        self.op() == Op::Reshape && self.header.upsert
+    }
+
     pub fn changes_key(&self) -> bool {
         self.op() == Op::Update && self.before.is_some() && !self.old_key().eq(self.new_key())
     }

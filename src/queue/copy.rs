@@ -194,7 +194,7 @@ impl Queue {
         }
     }
 
-    fn is_copying(&self, source: Id, table: &TableName) -> bool {
+    pub fn is_copying(&self, source: Id, table: &TableName) -> bool {
         self.feed(Some(source), table).and_then(|feed| feed.copy).is_some_and(|copy| copy.begun)
     }
 

@@ -63,8 +63,8 @@ pub async fn serve(
     let services = Arc::new(Services { cluster: cluster.clone(), classes: classes.clone(), hosted });
 
     let (tasks, shutdown) = (TaskTracker::new(), CancellationToken::new());
-    tasks.spawn(dispatch::run(cluster.clone(), classes, shutdown.clone()));
-    tasks.spawn(source::run(cluster.clone(), shutdown.clone()));
+    tasks.spawn(dispatch::run(cluster.clone(), classes.clone(), shutdown.clone()));
+    tasks.spawn(source::run(cluster.clone(), classes, shutdown.clone()));
     let run = async {
         if let Some(monitors) = monitors {
             let scheme = if tls.is_some() { "https" } else { "http" };

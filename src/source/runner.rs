@@ -11,6 +11,7 @@ use super::kind_of;
 use crate::catalog::{Catalog, Id, SourceDefinition};
 use crate::cluster::{Alarm, Backoff, Cluster, Proposal, supervise};
 use crate::error::{Code, Error, Result};
+use crate::listener::Classes;
 use crate::sql::Name;
 use crate::state::{Command, Health, SourceStatus, SourceStep};
 
@@ -27,7 +28,7 @@ struct Role {
 }
 
 /// Runs until `shutdown`.
-pub async fn run(cluster: Arc<Cluster>, shutdown: CancellationToken) {
+pub async fn run(cluster: Arc<Cluster>, classes: Classes, shutdown: CancellationToken) {
     let role = |catalog: &Catalog, source: &SourceDefinition| {
         let placement = catalog.placements.get(&source.id).filter(|placement| placement.member == *cluster.name())?;
         Some((source.id, Role { epoch: placement.epoch, settings: source.settings() }))
@@ -36,7 +37,14 @@ pub async fn run(cluster: Arc<Cluster>, shutdown: CancellationToken) {
     supervise(&cluster, shutdown, roles, |Role { epoch, settings }, stop| {
         let status =
             Mutex::new(SourceStatus { copies: BTreeMap::new(), ..cluster.state().source_progress(settings.id).status });
-        let run = Run { cluster: cluster.clone(), id: settings.id, name: settings.name.clone(), epoch, status };
+        let run = Run {
+            cluster: cluster.clone(),
+            classes: classes.clone(),
+            id: settings.id,
+            name: settings.name.clone(),
+            epoch,
+            status,
+        };
         async move {
             stop.run_until_cancelled(async { tokio::join!(run.keep_capturing(&settings), run.keep_reporting()) }).await;
         }
@@ -48,6 +56,7 @@ pub async fn run(cluster: Arc<Cluster>, shutdown: CancellationToken) {
 /// change, but not its listeners or tables.
 pub struct Run {
     pub cluster: Arc<Cluster>,
+    pub classes: Classes,
     pub id: Id,
     pub name: Name,
     epoch: u64,

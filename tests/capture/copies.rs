@@ -13,7 +13,8 @@ async fn stalled_copy(rig: &mut Rig, listeners: &str) -> (Client, Postgres) {
     let elsewhere = Postgres::start().await;
     rig.target = elsewhere.client("postgres").await;
     rig.app.run(HEAP).await;
-    rig.target.run("CREATE TABLE heap (id int PRIMARY KEY, pad text)").await;
+    // Only an empty table is copied past the queue.
+    rig.target.run("CREATE TABLE heap (id int PRIMARY KEY, pad text); INSERT INTO heap VALUES (50, 'old')").await;
     let blocker = elsewhere.client("postgres").await;
     blocker.run("BEGIN; LOCK heap IN SHARE MODE").await;
     add_mirror(&rig.admin, &elsewhere.url("postgres"), "MANUALSTART false").await;

@@ -3,6 +3,7 @@
 mod backlogs;
 mod chaos;
 mod copies;
+mod direct;
 mod filters;
 mod rows;
 mod schemas;

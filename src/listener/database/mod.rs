@@ -27,7 +27,7 @@ use std::path::PathBuf;
 
 pub use self::description::Description;
 use self::mysql::MySql;
-pub use self::postgres::Postgres;
+pub use self::postgres::{Load, Postgres};
 pub use self::session::{POSITIONS, Scanned, Session};
 use self::synchronizer::Synchronizer;
 use super::{Listener, Setup, Traits};
@@ -54,13 +54,8 @@ const KEYS: Keys = Keys {
 };
 
 pub fn create(setup: &Setup) -> Result<Box<dyn Listener>> {
-    let params = Params::parse(&setup.init_params, &KEYS, &setup.secret_key)?;
-    let options = Options {
-        create_tables: params.boolean("createTables")?.unwrap_or(true),
-        convert_to_upsert: params.boolean("convertToUpsert")?.unwrap_or(false),
-        skip_identity_columns: params.boolean("skipIdentityColumns")?.unwrap_or(false),
-        replica_role: params.boolean("replicaRole")?.unwrap_or(true),
-    };
+    let params = params(setup)?;
+    let options = Options::new(&params)?;
     // GemFire XD's scripts spell out its default cipher. Any other would promise what is not done.
     params.choice("transformation", &[("AES", ())])?;
     params.choice("keysize", &[("128", ()), ("256", ())])?;
@@ -72,6 +67,10 @@ pub fn create(setup: &Setup) -> Result<Box<dyn Listener>> {
         ..Traits::default()
     };
     Ok(Box::new(Synchronizer::new(setup, Database::new(&params)?, options, traits)))
+}
+
+fn params(setup: &Setup) -> Result<Params> {
+    Params::parse(&setup.init_params, &KEYS, &setup.secret_key)
 }
 
 pub fn redact(init_params: &str) -> String {
@@ -87,6 +86,17 @@ pub struct Options {
     replica_role: bool,
 }
 
+impl Options {
+    fn new(params: &Params) -> Result<Options> {
+        Ok(Options {
+            create_tables: params.boolean("createTables")?.unwrap_or(true),
+            convert_to_upsert: params.boolean("convertToUpsert")?.unwrap_or(false),
+            skip_identity_columns: params.boolean("skipIdentityColumns")?.unwrap_or(false),
+            replica_role: params.boolean("replicaRole")?.unwrap_or(true),
+        })
+    }
+}
+
 /// A database of either kind, and the way to log in to it.
 pub enum Database {
     Postgres(Box<connect::postgres::Endpoint>),
@@ -96,7 +106,7 @@ pub enum Database {
 impl Database {
     /// The target of a listener.
     pub fn of(setup: &Setup) -> Result<Database> {
-        Database::new(&Params::parse(&setup.init_params, &KEYS, &setup.secret_key)?)
+        Database::new(&params(setup)?)
     }
 
     pub fn new(params: &Params) -> Result<Database> {
@@ -118,6 +128,10 @@ impl Database {
         let suits = |driver: &str| drivers.iter().find(|name| driver.to_ascii_lowercase().contains(**name));
         params.typed("driver", &expected, suits)?;
         Ok(database)
+    }
+
+    pub fn takes_loads(&self) -> bool {
+        matches!(self, Database::Postgres(_))
     }
 
     pub async fn connect(&self) -> Result<Box<dyn Session>> {

@@ -97,6 +97,10 @@ impl Synchronizer {
                 }
             };
             self.planner.add(bound.place, &bound.table, event, self.careful)?;
+            if event.announces_load() {
+                // The next event gives the table its key, if the load does not.
+                self.tables.unbind(&event.route);
+            }
             self.marks.taken = event.sequence;
             if event.header.ends_transaction {
                 self.marks.whole = event.sequence;

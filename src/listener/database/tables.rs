@@ -49,6 +49,10 @@ impl Tables {
         self.bound.get(&route.id)
     }
 
+    pub fn unbind(&mut self, route: &Route) {
+        self.bound.remove(&route.id);
+    }
+
     /// The target has changed, or may have.
     pub fn forget(&mut self) {
         self.bound.clear();
@@ -63,7 +67,11 @@ impl Tables {
         let namesake = self.latest.iter().position(|it| it.table == schema.table && is_same_table(schema, it));
         let latest = namesake.or_else(|| self.latest.iter().position(|it| is_same_table(schema, it)));
         let Some(found) = self.find(session, event, latest).await? else {
-            return self.needs(session, &wanted, schema, None, vec![Alteration::Create]).await;
+            // Building the key's index after the rows takes a fraction of the time.
+            let key = if event.announces_load() { Vec::new() } else { schema.key.clone() };
+            return self
+                .needs(session, &wanted, &Schema { key, ..Schema::clone(schema) }, None, vec![Alteration::Create])
+                .await;
         };
         let is_former = schema.former_names.iter().any(|name| session.name_for(name) == found.name);
         let renamed = found.name != wanted && is_former;
@@ -80,7 +88,7 @@ impl Tables {
         if !just_altered && !is_outdated {
             let mut shapes = self.history.get(&schema.table).into_iter().flatten();
             let previous = shapes.rfind(|(first, _)| *first < event.sequence).map(|(_, shape)| &**shape);
-            let add_key = self.options.create_tables && found.created_here;
+            let add_key = self.options.create_tables && found.created_here && !event.announces_load();
             alterations.extend(shape::finish(schema, &found, previous, add_key));
         }
         if !alterations.is_empty() {
@@ -94,7 +102,8 @@ impl Tables {
         let convert_to_upsert = route.clauses.convert_to_upsert.unwrap_or(self.options.convert_to_upsert);
         let options = Options { convert_to_upsert, ..self.options };
         let table = Table::new(schema, &found, &comparison.positions, foreign_keys, options, session.can_be_replica())?;
-        if !self.history.contains_key(&schema.table) && table.has_key() && table.indexed.is_none() {
+        let lacks_index = table.has_key() && table.indexed.is_none() && !found.created_here;
+        if lacks_index && !self.history.contains_key(&schema.table) {
             tracing::warn!("table {name} has no index on its key at the target, so updates and deletes read all of it");
         }
         self.remember(event, latest, is_outdated);

@@ -29,26 +29,36 @@ pub struct Connection {
 impl Connection {
     pub async fn open(endpoint: &Endpoint) -> Result<Connection> {
         let mut raw = endpoint.connect_raw().await?;
-        let stream = std::mem::replace(&mut raw.stream, Box::new(tokio::io::empty()));
-        let (input, output) = tokio::io::split(stream);
-        let mut connection =
-            Connection { reader: Reader { input, buffer: Vec::new(), start: 0 }, writer: Writer(output) };
-        let outcome = tokio::time::timeout(CONNECT_TIMEOUT, connection.log_in(raw)).await;
-        outcome.unwrap_or_else(|_| Err(Error::new(Code::CANNOT_CONNECT, "no answer"))).map_err(|error| {
+        raw.parameters.push(("replication".into(), "database".into()));
+        Connection::over(raw).await.map_err(|error| {
             let error = error.context("cannot open a replication connection");
             match error.code {
                 Code::TOO_MANY_CONNECTIONS => error.with_hint("Raise max_wal_senders: a source needs two."),
                 Code::INSUFFICIENT_PRIVILEGE => error.with_hint(super::replication_remedy(endpoint)),
                 _ => error,
             }
-        })?;
+        })
+    }
+
+    /// For SQL alone. It takes no WAL sender.
+    pub async fn open_plain(endpoint: &Endpoint) -> Result<Connection> {
+        Connection::over(endpoint.connect_raw().await?).await
+    }
+
+    async fn over(mut raw: Raw) -> Result<Connection> {
+        let stream = std::mem::replace(&mut raw.stream, Box::new(tokio::io::empty()));
+        let (input, output) = tokio::io::split(stream);
+        let mut connection =
+            Connection { reader: Reader { input, buffer: Vec::new(), start: 0 }, writer: Writer(output) };
+        let outcome = tokio::time::timeout(CONNECT_TIMEOUT, connection.log_in(raw)).await;
+        outcome.unwrap_or_else(|_| Err(Error::new(Code::CANNOT_CONNECT, "no answer")))?;
         connection.query(NO_NEWER_TIMEOUTS).await?;
         Ok(connection)
     }
 
     async fn log_in(&mut self, raw: Raw) -> Result<()> {
         let parameters = raw.parameters.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        self.writer.send(|out| frontend::startup_message(parameters.chain([("replication", "database")]), out)).await?;
+        self.writer.send(|out| frontend::startup_message(parameters, out)).await?;
         let refusal = |reason: &str| Error::new(Code::INVALID_AUTHORIZATION, reason);
         let password = || raw.password.as_deref().ok_or_else(|| refusal("the server asks for a password"));
 

@@ -8,28 +8,34 @@ use std::collections::{BTreeSet, HashSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use tokio::time::sleep;
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
 use super::connection::Connection;
+use super::copied::{Table, parents_first, with_relatives};
 use super::copy_text::LineDecoder;
 use super::cursor::malformed;
+use super::direct::Direct;
 use super::outbox::InFlight;
 use super::pace::{Meter, Pacer};
 use super::slot::parse_lsn;
 use super::tracker::Tracker;
 use super::{marker, open_session};
 use crate::catalog::{Id, SourceTable};
-use crate::connect::postgres::{Endpoint, quote_identifier, quote_table};
+use crate::connect::postgres::Endpoint;
 use crate::error::{Code, Error, Result};
-use crate::event::{BlockBuilder, Change, Header, Op, Schema, TableName, now};
+use crate::event::{BlockBuilder, Change, Header, Op, TableName, now};
 use crate::source::Run;
 use crate::state::{Part, SourceStep};
 
 /// The server's lock table is shared, and holds a few thousand by default.
 const MAX_TABLES: usize = 500;
+/// Each takes a connection to the source and one to the target.
+const DIRECT_COPIES: usize = 4;
 const GUARD_PERIOD: Duration = Duration::from_millis(250);
 
 const BLOCKED_TABLE: &str = "
@@ -44,30 +50,6 @@ pub struct Job<'a> {
     pub contended: &'a Mutex<HashSet<u32>>,
     pub tables: BTreeSet<TableName>,
     pub listeners: Vec<Id>,
-}
-
-struct Table {
-    known: SourceTable,
-    schema: Schema,
-    estimated_rows: u64,
-}
-
-impl Table {
-    fn select(&self) -> String {
-        let only = if self.known.relation.partitioned { "" } else { "ONLY " };
-        format!("SELECT {} FROM {only}{}", self.column_list(), quote_table(&self.schema.table))
-    }
-
-    fn copy_command(&self) -> String {
-        match self.known.relation.partitioned || self.schema.columns.is_empty() {
-            true => format!("COPY ({}) TO STDOUT", self.select()),
-            false => format!("COPY {} ({}) TO STDOUT", quote_table(&self.schema.table), self.column_list()),
-        }
-    }
-
-    fn column_list(&self) -> String {
-        self.schema.columns.iter().map(|column| quote_identifier(&column.name)).collect::<Vec<_>>().join(", ")
-    }
 }
 
 impl Job<'_> {
@@ -102,16 +84,39 @@ impl Job<'_> {
         };
         let Some((tables, snapshot)) = begun else { return Ok(()) };
         self.run.working();
-        let mut pacer = Pacer::new(self.run, &self.listeners);
-        for table in tables {
-            let copied = copy_rows(self.run, connection, &table, snapshot, &mut pacer).await;
-            copied.map_err(|error| error.context(format!("cannot copy {}", table.schema.table)))?;
-            if pacer.listeners().is_empty() {
-                return Ok(());
+        let (senders, outcomes): (Vec<_>, Vec<_>) = tables.iter().map(|_| oneshot::channel()).unzip();
+        let in_order = async {
+            let mut pacer = Pacer::new(self.run, &self.listeners);
+            for (table, went_directly) in tables.iter().zip(outcomes) {
+                if went_directly.await != Ok(true) {
+                    let copied = copy_rows(self.run, connection, table, snapshot.lsn, &mut pacer).await;
+                    copied.map_err(|error| error.context(format!("cannot copy {}", table.schema.table)))?;
+                }
+                if pacer.listeners().is_empty() {
+                    return Ok(());
+                }
+                connection.query("ROLLBACK TO table_lock; RELEASE table_lock").await?;
             }
-            connection.query("ROLLBACK TO table_lock; RELEASE table_lock").await?;
+            connection.query("COMMIT").await.map(drop)
+        };
+        let directly = async {
+            self.copy_directly(&tables, &snapshot, senders).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            outcome = in_order => outcome,
+            outcome = directly => outcome,
         }
-        connection.query("COMMIT").await.map(drop)
+    }
+
+    /// Says of each table whether it is done. Several listeners share one read through their queues instead.
+    async fn copy_directly(&self, tables: &[Table], snapshot: &Snapshot, outcomes: Vec<oneshot::Sender<bool>>) {
+        let [listener] = self.listeners[..] else { return };
+        let direct = &Direct { run: self.run, endpoint: self.endpoint, listener, snapshot: &snapshot.name };
+        let copy = |(at, outcome): (usize, oneshot::Sender<bool>)| async move {
+            outcome.send(direct.copy(&tables[at]).await).ok();
+        };
+        stream::iter(outcomes).enumerate().for_each_concurrent(DIRECT_COPIES, copy).await
     }
 
     /// A listener that lets go of a table, even for a moment, no longer holds its changes back.
@@ -128,8 +133,8 @@ impl Job<'_> {
         }
     }
 
-    /// Returns the tables in the order to copy them, and the snapshot's LSN. `None` if one was altered.
-    async fn begin(&self, client: &Client, connection: &mut Connection) -> Result<Option<(Vec<Table>, u64)>> {
+    /// Returns the tables in the order to copy them, and their snapshot. `None` if one was altered.
+    async fn begin(&self, client: &Client, connection: &mut Connection) -> Result<Option<(Vec<Table>, Snapshot)>> {
         let references = self.tracker.latest.lock().await.references.clone();
         let (source, catalog) = (self.run.definition()?, self.run.cluster.state().catalog());
         let is_contended =
@@ -140,7 +145,7 @@ impl Job<'_> {
             let Some(known) = source.tables.get(name).filter(|known| !known.relation.leaving) else { return Ok(None) };
             tables.push(Table {
                 known: known.clone(),
-                schema: Schema::clone(&catalog.schemas[&known.schema]),
+                schema: catalog.schemas[&known.schema].clone(),
                 estimated_rows: 0,
             });
         }
@@ -171,21 +176,31 @@ impl Job<'_> {
         locked?;
         for &listener in &self.listeners {
             let tables = tables.iter().map(|table| table.schema.table.clone()).collect();
-            self.run.propose(SourceStep::BeginCopy { listener, tables, snapshot, timestamp: now() }).await?;
+            self.run
+                .propose(SourceStep::BeginCopy { listener, tables, snapshot: snapshot.lsn, timestamp: now() })
+                .await?;
         }
         Ok(Some((tables, snapshot)))
     }
 }
 
-/// Begins a transaction that sees just what committed before the LSN that is returned.
-async fn take_snapshot(connection: &mut Connection) -> Result<u64> {
+struct Snapshot {
+    /// It sees just what committed before this.
+    lsn: u64,
+    /// By which other connections can share it.
+    name: String,
+}
+
+/// Begins a transaction.
+async fn take_snapshot(connection: &mut Connection) -> Result<Snapshot> {
     let slot = format!("aftercommit_copy_{:016x}", rand::random::<u64>());
     connection.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
     let created =
         connection.query(&format!("CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT")).await;
-    let snapshot = parse_lsn(created.map_err(|error| error.context("cannot take a snapshot"))?.get(1))?;
+    let lsn = parse_lsn(created.map_err(|error| error.context("cannot take a snapshot"))?.get(1))?;
     connection.query(&format!("DROP_REPLICATION_SLOT {slot}")).await?;
-    Ok(snapshot)
+    let name = connection.query("SELECT pg_catalog.pg_export_snapshot()").await?.pop().ok_or_else(malformed)?;
+    Ok(Snapshot { lsn, name })
 }
 
 /// Planning a read locks the table and its partitions, checks privileges and estimates the rows.
@@ -194,7 +209,7 @@ async fn lock(connection: &mut Connection, tables: &mut [Table]) -> Result<()> {
     // Waiting for one lock while holding another could deadlock the application.
     connection.query("SET LOCAL lock_timeout = '10ms'").await?;
     for table in tables.iter_mut().rev() {
-        let plan = connection.query(&format!("SAVEPOINT table_lock; EXPLAIN {}", table.select())).await;
+        let plan = connection.query(&format!("SAVEPOINT table_lock; EXPLAIN {}", table.select(table.columns()))).await;
         let plan = plan.map_err(|error| error.context(format!("cannot copy {}", table.schema.table)))?;
         let estimate = plan.first().and_then(|line| line.rsplit_once(" rows=")?.1.split(' ').next()?.parse().ok());
         table.estimated_rows = estimate.unwrap_or(0);
@@ -226,7 +241,7 @@ async fn copy_rows(
     let mut meter = Meter::start(run, name, table.estimated_rows);
     let (mut block, mut lines, mut in_flight) = (BlockBuilder::default(), LineDecoder::default(), InFlight::default());
     let (mut parts, mut is_finished) = (0, false);
-    connection.start_copy(&table.copy_command()).await?;
+    connection.start_copy(&table.copy_command(table.columns(), false)).await?;
     while !is_finished {
         while !block.is_full() && !is_finished {
             match connection.reader.buffered()? {
@@ -240,7 +255,11 @@ async fn copy_rows(
         }
         let rows = block.count();
         if parts == 0 && rows == 0 {
-            block.push(Change { header: Header { op: Op::Reshape, ..header }, before: None, after: None });
+            block.push(Change {
+                header: Header { op: Op::Reshape, upsert: false, ..header },
+                before: None,
+                after: None,
+            });
         }
         let part = if is_keyed { Part::WHOLE } else { Part { number: parts, last: is_finished } };
         if part.last {
@@ -264,29 +283,4 @@ async fn copy_rows(
     run.propose(SourceStep::EndTable { listeners: pacer.listeners(), table: name.clone() }).await?;
     meter.finish();
     Ok(())
-}
-
-/// `tables` in their order, but with parents moved ahead. In a circle, the one that is reached first comes last.
-fn parents_first<'a>(tables: Vec<&'a TableName>, references: &'a [(TableName, TableName)]) -> Vec<&'a TableName> {
-    let (wanted, mut ordered, mut seen): (HashSet<_>, _, _) = (tables.iter().collect(), Vec::new(), HashSet::new());
-    let mut stack: Vec<(&TableName, bool)> = tables.iter().rev().map(|&table| (table, false)).collect();
-    while let Some((table, follows_its_parents)) = stack.pop() {
-        if follows_its_parents {
-            ordered.extend(wanted.contains(&table).then_some(table));
-        } else if seen.insert(table) {
-            stack.push((table, true));
-            stack.extend(references.iter().filter(|(child, _)| child == table).map(|(_, parent)| (parent, false)));
-        }
-    }
-    ordered
-}
-
-/// These tables, and all that foreign keys join them to.
-fn with_relatives(mut tables: BTreeSet<TableName>, references: &[(TableName, TableName)]) -> BTreeSet<TableName> {
-    while let Some((child, parent)) =
-        references.iter().find(|(child, parent)| tables.contains(child) != tables.contains(parent))
-    {
-        tables.extend([child.clone(), parent.clone()]);
-    }
-    tables
 }

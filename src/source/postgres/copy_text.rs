@@ -19,7 +19,7 @@ impl LineDecoder {
         let has_escapes = memchr::memchr(b'\\', line).is_some();
         self.row.clear();
         let (mut start, mut cells) = (0, 0);
-        for end in memchr::memchr_iter(b'\t', line).chain((columns > 0).then_some(line.len())) {
+        for end in memchr::memchr_iter(b'\t', line).chain([line.len()]) {
             match &line[start..end] {
                 b"\\N" => self.row.push(Cell::Null),
                 field if has_escapes && field.contains(&b'\\') => {

@@ -7,11 +7,13 @@
 mod backlog;
 mod columns;
 mod connection;
+mod copied;
 mod copies;
 mod copy;
 mod copy_text;
 mod cursor;
 mod decoder;
+mod direct;
 mod history;
 mod marker;
 mod outbox;

@@ -16,7 +16,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// How long a listener that takes nothing may hold up the others. It is then copied for by itself.
 const SHARED_PATIENCE: Duration = Duration::from_secs(5);
 /// How long it may hold a snapshot open, which keeps the source from vacuuming.
-const PATIENCE: Duration = Duration::from_secs(300);
+pub const PATIENCE: Duration = Duration::from_secs(300);
 const LOG_PERIOD: Duration = Duration::from_secs(10);
 
 /// Holds a copy to the pace of its listeners, and lets go of those that cannot go on.

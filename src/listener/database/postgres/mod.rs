@@ -1,8 +1,10 @@
 //! PostgreSQL as a target.
 
 mod apply;
+mod binary;
 mod copy;
 mod definition;
+mod load;
 mod position;
 mod statement;
 mod types;
@@ -18,6 +20,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Row, SimpleQueryMessage, Statement};
 
+pub use self::load::Load;
 use super::description::{CREATED_HERE, Description, Kind, TargetColumn};
 use super::links::ForeignKey;
 use super::session::{LOCK_WAIT_SECONDS, Scanned, Session};
@@ -81,6 +84,10 @@ impl Postgres {
         Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
     }
 
+    async fn set_up(&self) -> Result<()> {
+        Ok(self.client.batch_execute(&format!("{SETTINGS}; SET lock_timeout = '{LOCK_WAIT_SECONDS}s'")).await?)
+    }
+
     async fn learn_role(&mut self) -> Result<()> {
         let sql = "SELECT current_user::text, pg_catalog.current_setting('session_replication_role') = 'replica'";
         let row = self.client.query_typed_one(sql, &[]).await?;
@@ -114,7 +121,7 @@ impl Session for Postgres {
             self.client.batch_execute("ROLLBACK").await?;
         }
         if self.advance.is_empty() {
-            self.client.batch_execute(&format!("{SETTINGS}; SET lock_timeout = '{LOCK_WAIT_SECONDS}s'")).await?;
+            self.set_up().await?;
             self.measure_round_trip().await?;
         }
         self.learn_role().await?;

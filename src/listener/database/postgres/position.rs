@@ -67,13 +67,15 @@ async fn create(client: &Client, user: &str) -> Result<String> {
 /// Raises the row's epoch, and returns its position.
 ///
 /// An earlier run that stalls within a transaction holds this row, and locks on the user's tables
-/// too. The row names that transaction in its `xmax`, and a user may end its own sessions.
+/// too. The row names that transaction in its `xmax`, and a user may end its own sessions. Loads are
+/// ended too, since a stalled one holds the keys of its rows.
 pub async fn claim(client: &Client, table: &str, key: &str, epoch: u64) -> Result<u64> {
-    let key = quote_literal(key);
+    let (load, key) = (quote_literal(&load_name(key)), quote_literal(key));
     let sql = format!(
         "SET LOCAL lock_timeout = '1s'; \
          SELECT NULL FROM (SELECT pg_catalog.pg_terminate_backend(a.pid) FROM {table} p, pg_catalog.pg_stat_activity a \
-             WHERE p.listener = {key} AND p.epoch <= {epoch} AND a.backend_xid = p.xmax) ended; \
+             WHERE p.listener = {key} AND p.epoch <= {epoch} \
+             AND (a.backend_xid = p.xmax OR a.application_name = {load} AND a.usename = session_user)) ended; \
          INSERT INTO {table} AS p (listener, epoch, sequence) VALUES ({key}, {epoch}, 0) \
          ON CONFLICT (listener) DO UPDATE SET epoch = {epoch} WHERE p.epoch <= {epoch} RETURNING sequence"
     );
@@ -89,6 +91,11 @@ pub async fn claim(client: &Client, table: &str, key: &str, epoch: u64) -> Resul
         _ => None,
     });
     position.ok_or_else(deposed)
+}
+
+/// The `application_name` of a listener's loads.
+pub fn load_name(key: &str) -> String {
+    format!("aftercommit load {key}")
 }
 
 /// Takes the position that the target must have, the next one, and the count 1.

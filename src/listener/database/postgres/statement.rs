@@ -1,12 +1,13 @@
 //! The statement for a step, and its parameters.
 //!
-//! Rows go as one `text[]` for each column: first the matched ones, which the statement calls `m0`,
-//! `m1` and so on, and then the written ones, `w0` and on. Each is cast to its column's base type,
-//! so that only the assignment applies a length or a domain, and refuses what a cast would cut.
+//! Rows go as one array for each column: first the matched ones, which the statement calls `m0`,
+//! `m1` and so on, and then the written ones, `w0` and on. Each is of its column's base type, or is text
+//! that is cast to that, so that only the assignment applies a length or a domain, and refuses what a cast would cut.
 
 use bytes::{BufMut, BytesMut};
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
+use super::binary::{encoder, put_cell};
 use super::relation;
 use crate::connect::postgres::{quote_identifier, quote_table};
 use crate::event::{Cell, oid};
@@ -66,8 +67,9 @@ pub fn query(write: &Write, action: Action, rows: &[u8], guard: bool) -> Option<
     if only_counts && expected.is_none() {
         return None;
     }
-    let (mut parameters, has_null) = arrays(write, rows, matched, &written);
-    let sql = Text { write, matched, written: &written, has_null: &has_null }.sql(action);
+    let mut arrays = arrays(write, rows, matched, &written);
+    let mut parameters: Vec<_> = arrays.iter_mut().map(|array| Encoded(std::mem::take(&mut array.encoded))).collect();
+    let sql = Text { write, matched, written: &written, arrays: &arrays }.sql(action);
     Some(match expected {
         Some(count) if guard => {
             parameters.push(Encoded::bigint(count));
@@ -78,39 +80,44 @@ pub fn query(write: &Write, action: Action, rows: &[u8], guard: bool) -> Option<
     })
 }
 
-/// The parameters, and for each whether it holds a NULL.
-fn arrays(write: &Write, rows: &[u8], matched: &[usize], written: &[usize]) -> (Vec<Encoded>, Vec<bool>) {
-    let mut header = Vec::new();
-    // One dimension, NULLs allowed, the element type, the length and the lower bound.
-    [1, 1, oid::TEXT, write.items.len() as u32, 1].into_iter().for_each(|number| header.put_u32(number));
-    let mut arrays = vec![header; matched.len() + written.len()];
-    let mut has_null = vec![false; arrays.len()];
+struct Array<'a> {
+    encoded: Vec<u8>,
+    element_type: &'a str,
+    has_null: bool,
+}
+
+fn arrays<'a>(write: &'a Write, rows: &[u8], matched: &[usize], written: &[usize]) -> Vec<Array<'a>> {
+    let mut columns = vec![Vec::new(); matched.len() + written.len()];
+    columns.iter_mut().for_each(|cells| cells.reserve_exact(write.items.len()));
     let (mut old, mut new) = (Split::default(), Split::default());
     for item in &write.items {
         let new = new.of(rows, &item.new);
         let old = if item.old == item.new { new } else { old.of(rows, &item.old) };
         let cells = matched.iter().map(|&column| old[column]).chain(written.iter().map(|&column| new[column]));
-        for ((array, has_null), cell) in arrays.iter_mut().zip(&mut has_null).zip(cells) {
-            match cell {
-                Cell::Text(text) => {
-                    array.put_u32(text.len() as u32);
-                    array.extend_from_slice(text);
-                }
-                Cell::Null | Cell::Absent => {
-                    array.put_i32(-1);
-                    *has_null = true;
-                }
-            }
-        }
+        columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push(cell));
     }
-    (arrays.into_iter().map(Encoded).collect(), has_null)
+    let array = |(&column, cells): (&usize, Vec<Cell<'_>>)| {
+        let (source, target) = (write.table.schema.columns[column].type_oid, &write.table.columns[column]);
+        let typed = encode(&cells, source, target.type_oid).map(|encoded| (encoded, target.base_type.as_str()));
+        let as_text = || (encode(&cells, source, oid::TEXT).expect("any value has a text"), "text");
+        let (encoded, element_type) = typed.unwrap_or_else(as_text);
+        Array { encoded, element_type, has_null: cells.iter().any(|cell| !matches!(cell, Cell::Text(_))) }
+    };
+    matched.iter().chain(written).zip(columns).map(array).collect()
+}
+
+fn encode(cells: &[Cell<'_>], source: u32, element: u32) -> Option<Vec<u8>> {
+    let (encode, mut array) = (encoder(source, element)?, Vec::new());
+    // One dimension, NULLs allowed, the element type, the length and the lower bound.
+    [1, 1, element, cells.len() as u32, 1].into_iter().for_each(|number| array.put_u32(number));
+    cells.iter().try_for_each(|&cell| put_cell(cell, encode, &mut array)).map(|()| array)
 }
 
 struct Text<'a> {
     write: &'a Write,
     matched: &'a [usize],
     written: &'a [usize],
-    has_null: &'a [bool],
+    arrays: &'a [Array<'a>],
 }
 
 impl Text<'_> {
@@ -157,8 +164,9 @@ impl Text<'_> {
     /// In a select list, `unnest` yields its rows in order and without storing them first.
     fn rows(&self) -> String {
         let names = (0..self.matched.len()).map(|at| ('m', at)).chain((0..self.written.len()).map(|at| ('w', at)));
-        let columns =
-            names.zip(1..).map(|((side, at), number)| format!("pg_catalog.unnest(${number}::text[]) AS {side}{at}"));
+        let columns = names.zip(self.arrays).zip(1..).map(|(((side, at), array), number)| {
+            format!("pg_catalog.unnest(${number}::{}[]) AS {side}{at}", array.element_type)
+        });
         format!("(SELECT {})", columns.collect::<Vec<_>>().join(", "))
     }
 
@@ -205,7 +213,7 @@ impl Text<'_> {
         let table = &self.write.table;
         let usable = || {
             let columns = self.matched.iter().copied().enumerate();
-            columns.filter(|&(at, column)| !self.has_null[at] && table.columns[column].element_oid.is_none())
+            columns.filter(|&(at, column)| !self.arrays[at].has_null && table.columns[column].element_oid.is_none())
         };
         let values = |at, column| format!("SELECT {} FROM given s", self.value('m', at, column));
         if let Some((at, column)) = usable().find(|(_, column)| table.indexed == Some(*column)) {

@@ -1,0 +1,121 @@
+//! Fills an empty table with one `COPY`, beside the listener's own session.
+//!
+//! Before it commits, a load locks the listener's position. Whatever the listener applies from then on
+//! comes after the rows. A load that stalls is ended by the listener's next claim.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio_postgres::types::Type;
+use tokio_postgres::{Client, CopyInSink};
+
+use super::{Postgres, binary, copy, position, relation};
+use crate::connect::postgres::quote_literal;
+use crate::error::{Code, Error, Result};
+use crate::event::{Header, Op};
+use crate::listener::database::description::Kind;
+use crate::listener::database::table::Table;
+use crate::listener::database::tables::{Binding, Tables};
+use crate::listener::database::{Database, Options, params};
+use crate::listener::{Event, Route, Setup};
+
+pub struct Load {
+    client: Client,
+    table: Arc<Table>,
+    /// For a table that was made without its key.
+    add_key: String,
+    positions: String,
+    position_key: String,
+}
+
+impl Load {
+    /// `None` unless a plain `COPY` does just what the listener would do with the rows.
+    pub async fn open(setup: &Setup, route: &Arc<Route>) -> Result<Option<Load>> {
+        let params = params(setup)?;
+        let Database::Postgres(endpoint) = Database::new(&params)? else { return Ok(None) };
+        let mut target = Postgres::new(endpoint.connect().await?);
+        target.set_up().await?;
+        target.learn_role().await?;
+        let event = |op| {
+            let (route, header) = (route.clone(), Header { op, upsert: true, ..Header::default() });
+            Event {
+                sequence: 0,
+                route,
+                header,
+                before: None,
+                after: None,
+                possible_duplicate: false,
+                precedes_copy: false,
+            }
+        };
+        let mut tables = Tables::new(Options::new(&params)?, setup.latest_schemas.clone());
+        let Binding::Ready(table) = tables.bind(&mut target, &event(Op::Reshape), false).await? else {
+            return Ok(None);
+        };
+        let add_key = match tables.bind(&mut target, &event(Op::Copy), false).await? {
+            Binding::Needs { statements, .. } => statements.join("; "),
+            Binding::Ready(_) => String::new(),
+        };
+        if table.kind == Kind::View || table.is_tied() || !table.has_unique_key && add_key.is_empty() {
+            return Ok(None);
+        }
+        let Postgres { client, user, is_replica, .. } = target;
+        if is_replica && !table.replica {
+            client.batch_execute("SET session_replication_role = origin").await?;
+        }
+        let name = quote_literal(&position::load_name(&setup.position_key));
+        client.batch_execute(&format!("SET application_name = {name}")).await?;
+        let any_row = format!("SELECT FROM {} LIMIT 1", relation(&table.name, table.kind));
+        if client.execute_typed(&any_row, &[]).await? > 0 {
+            return Ok(None);
+        }
+        let positions = position::find_or_create(&client, &setup.position_key, &user).await?;
+        Ok(Some(Load { client, table, add_key, positions, position_key: setup.position_key.clone() }))
+    }
+
+    /// The route's columns that each row must have.
+    pub fn columns(&self) -> &[usize] {
+        &self.table.inserted
+    }
+
+    /// Whether the rows must be in `COPY`'s binary format, and not its text.
+    pub fn is_binary(&self) -> bool {
+        let (source, target) = (&self.table.schema.columns, &self.table.columns);
+        self.columns().iter().all(|&column| binary::is_portable(source[column].type_oid, target[column].type_oid))
+    }
+
+    pub async fn begin(&self) -> Result<Pin<Box<CopyInSink<Bytes>>>> {
+        self.client.batch_execute("BEGIN").await?;
+        Ok(Box::pin(self.client.copy_in(&copy::statement(&self.table, self.columns(), self.is_binary())).await?))
+    }
+
+    pub async fn add_key(&self) -> Result<()> {
+        Ok(self.client.batch_execute(&self.add_key).await?)
+    }
+
+    /// Keeps the listener from applying anything until the commit.
+    pub async fn hold_listener(&self, known_position: u64) -> Result<()> {
+        // The listener may be in a long transaction.
+        self.client.batch_execute("SET LOCAL lock_timeout = 0").await?;
+        self.find_position(known_position, "FOR UPDATE").await
+    }
+
+    pub async fn commit(&self) -> Result<()> {
+        Ok(self.client.batch_execute("COMMIT").await?)
+    }
+
+    /// Fails unless the listener has come this far in the very database that has the rows.
+    pub async fn check_position(&self, known_position: u64) -> Result<()> {
+        self.find_position(known_position, "").await
+    }
+
+    async fn find_position(&self, least: u64, lock: &str) -> Result<()> {
+        let sql = format!("SELECT FROM {} WHERE listener = $1 AND sequence >= $2 {lock}", self.positions);
+        let least = least as i64;
+        match self.client.execute_typed(&sql, &[(&self.position_key, Type::TEXT), (&least, Type::INT8)]).await? {
+            0 => Err(Error::new(Code::WRONG_STATE, "the listener writes to another server")),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! A large table goes straight into an empty one, and ends up just as it would through the queue.
+
+use super::*;
+
+const PLAIN: &str = "CREATE TABLE plain (id int PRIMARY KEY, at timestamptz, price numeric, note text)";
+const FILL: &str = "
+    INSERT INTO plain SELECT g, now() + g * interval '1 s', g / 7.0, E'a\\t\\\\N' || g FROM generate_series(1, 25000) g;
+    ANALYZE plain";
+const WAITING_LOADS: &str =
+    "SELECT pid FROM pg_stat_activity WHERE application_name LIKE 'aftercommit load %' AND wait_event_type = 'Lock'";
+
+/// A load of `plain` that has come to a key which an open transaction holds.
+struct Stalled {
+    rig: Rig,
+    blocker: Client,
+    load: String,
+    _target: Postgres,
+}
+
+async fn stalled_load() -> Stalled {
+    // On the source's own server, the open transaction would hold up snapshots.
+    let (mut rig, target) = tokio::join!(Rig::start(), Postgres::start());
+    rig.target = target.client("postgres").await;
+    rig.app.run(&format!("{PLAIN}; {FILL}")).await;
+    rig.target.run(PLAIN).await;
+    let blocker = target.client("postgres").await;
+    blocker.run("BEGIN; INSERT INTO plain VALUES (20000)").await;
+    add_mirror(&rig.admin, &target.url("postgres"), "MANUALSTART false").await;
+    rig.admin.run(&rig.create_source("INCLUDE '*'", "mirror")).await;
+    let load = eventually_some("a load", async || rig.target.rows(WAITING_LOADS).await.pop()).await;
+    Stalled { rig, blocker, load, _target: target }
+}
+
+impl Stalled {
+    async fn until_load_has_ended(&self) {
+        self.rig
+            .target
+            .wait_for_rows(&format!("SELECT pid FROM pg_stat_activity WHERE pid = {}", self.load), &[])
+            .await;
+    }
+}
+
+async fn delivered(rig: &Rig) -> u64 {
+    rig.admin.value("SELECT delivered FROM sys.queues").await.parse().unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn changes_during_a_load_follow_its_rows() {
+    let Stalled { rig, blocker, _target, .. } = stalled_load().await;
+    rig.write("DELETE FROM plain WHERE id IN (1, 24000) \n UPDATE plain SET id = -id WHERE id IN (2, 24001)").await;
+    rig.admin.wait_for_rows("SELECT state FROM sys.source_tables", &["copying"]).await;
+    blocker.run("ROLLBACK").await;
+    rig.assert_mirrored().await;
+    assert!(delivered(&rig).await < 10);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn any_type_and_a_choice_of_columns_go_directly_and_a_where_does_not() {
+    let rig = Rig::start().await;
+    // The names stand for other numbers at the target, so only their text is right there.
+    let names = "CREATE TYPE mood AS ENUM ('calm', 'cross')";
+    rig.target.run(names).await;
+    rig.app.run(&format!("{PLAIN}; {FILL}; {names}")).await;
+    for table in ["odd", "chosen", "sifted"] {
+        let rows =
+            "SELECT g AS id, ARRAY['cross'::mood] AS moods, 'mood'::regtype AS kind FROM generate_series(1, 25000) g";
+        rig.app
+            .run(&format!("CREATE TABLE {table} AS {rows}; ALTER TABLE {table} ADD PRIMARY KEY (id); ANALYZE {table}"))
+            .await;
+    }
+    rig.add_mirror("MANUALSTART false").await;
+    rig.admin.run("MAPPINGS FOR mirror SOURCE 'public.chosen' COLUMNS (kind AS sort, id), SOURCE 'public.sifted' WHERE (id <= 100)").await;
+    rig.admin.run(&rig.create_source("INCLUDE '*'", "mirror")).await;
+    rig.flush("mirror").await;
+
+    let verdicts = rig.admin.rows("CALL SYS.VERIFY('mirror')").await;
+    assert_eq!(verdicts.iter().filter(|row| row.contains("|0|0|0|")).count(), 4, "{verdicts:?}");
+    let some = "SELECT * FROM odd WHERE id = 7; SELECT * FROM chosen WHERE id = 7; SELECT count(*) FROM sifted";
+    assert_eq!(rig.target.rows(some).await, ["7|{cross}|mood", "mood|7", "100"]);
+    assert!(delivered(&rig).await < 120, "{}", rig.server.log());
+    // A target that loses the rows loses this position with them.
+    let is_later = "SELECT age(p.xmin) < age(t.xmin) FROM aftercommit.aftercommit_position p, plain t WHERE t.id = 1";
+    assert_eq!(rig.target.value(is_later).await, "t");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_row_that_the_target_refuses_is_named_as_any_other_event() {
+    let rig = Rig::start().await;
+    rig.app.run(&format!("{PLAIN}; {FILL}")).await;
+    rig.target.run(&format!("{PLAIN}; ALTER TABLE plain ADD CONSTRAINT picky CHECK (id <> 9)")).await;
+    rig.add_mirror("MANUALSTART false").await;
+    rig.admin.run(&rig.create_source("INCLUDE '*'", "mirror")).await;
+    rig.server.wait_for_log("public.plain goes through the queue").await;
+    rig.server.wait_for_log("key (id)=(9)").await;
+    rig.target.run("ALTER TABLE plain DROP CONSTRAINT picky").await;
+    rig.assert_mirrored().await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_load_that_outlives_its_server_is_ended_and_leaves_no_deleted_row() {
+    let mut stalled = stalled_load().await;
+    stalled.rig.write_unseen("DELETE FROM plain WHERE id < 100").await;
+    stalled.until_load_has_ended().await;
+    stalled.blocker.run("ROLLBACK").await;
+    stalled.rig.assert_mirrored().await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_load_commits_nothing_once_its_listener_has_stopped() {
+    let stalled = stalled_load().await;
+    stalled.rig.admin.run("CALL SYS.STOP_ASYNC_EVENT_LISTENER('mirror')").await;
+    stalled.blocker.run("ROLLBACK").await;
+    stalled.until_load_has_ended().await;
+    assert_eq!(stalled.rig.target.value("SELECT count(*) FROM plain").await, "0");
+    stalled.rig.write("DELETE FROM plain WHERE id < 100").await;
+    stalled.rig.admin.run("CALL SYS.START_ASYNC_EVENT_LISTENER('mirror')").await;
+    stalled.rig.assert_mirrored().await;
+}
