@@ -9,7 +9,7 @@ use crate::support::*;
 async fn writes_show_to_others_only_once_they_are_committed() {
     let (_server, a, b) = accounts().await;
     a.run("BEGIN; UPDATE t SET n = 0 WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (4, 40)").await;
-    assert_eq!(a.rows("SELECT * FROM t").await, ["1|0", "3|30", "4|40"]);
+    assert_eq!(a.rows("SELECT * FROM t ORDER BY id").await, ["1|0", "3|30", "4|40"]);
     assert_eq!(b.rows("BEGIN; SELECT * FROM t").await, ["1|10", "2|20", "3|30"]);
     a.run("COMMIT").await;
     assert_eq!(b.rows("SELECT * FROM t").await, ["1|0", "3|30", "4|40"]);

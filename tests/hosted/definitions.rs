@@ -106,7 +106,7 @@ async fn rows_counters_and_the_order_of_eviction_outlast_a_stop_and_a_crash() {
     client.run("INSERT INTO recent VALUES (6, 0, 0); INSERT INTO log (note) VALUES ('d')").await;
     server.crash_and_restart().await;
     let client = server.client().await;
-    assert_eq!(client.rows("SELECT * FROM recent").await, ["3|1|7", "5|0|7", "6|0|0"]);
+    assert_eq!(client.rows("SELECT * FROM recent ORDER BY id").await, ["3|1|7", "5|0|7", "6|0|0"]);
     client.run("INSERT INTO log (note) VALUES ('e')").await;
     assert_eq!(client.rows("SELECT * FROM log").await, ["1|a", "2|b", "4|d", "5|e"]);
 }
