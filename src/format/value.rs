@@ -47,10 +47,20 @@ pub fn unscaled(text: &[u8], scale: i32, take: impl FnOnce(&[u8])) -> Option<()>
         let sign_bits = if value < 0 { value.leading_ones() } else { value.leading_zeros() };
         take(&value.to_be_bytes()[(sign_bits as usize - 1) / 8..]);
     } else {
-        let magnitude = BigInt::parse_bytes(&digits.copied().collect::<Vec<u8>>(), 10)?;
+        let magnitude = big_number(&digits.copied().collect::<Vec<u8>>())?;
         take(&if negative { -magnitude } else { magnitude }.to_signed_bytes_be());
     }
     Some(())
+}
+
+/// By halves, since `BigInt` parses in quadratic time and multiplies in less.
+fn big_number(digits: &[u8]) -> Option<BigInt> {
+    if digits.len() <= 10_000 {
+        return BigInt::parse_bytes(digits, 10);
+    }
+    let (high, low) = digits.split_at(digits.len() / 2);
+    // A power of five is shorter than that of ten, and the twos are a shift.
+    Some(((big_number(high)? * BigInt::from(5).pow(low.len() as u32)) << low.len()) + big_number(low)?)
 }
 
 /// What stands before and after the decimal point.
@@ -259,6 +269,9 @@ mod tests {
         for digits in (1..45).flat_map(|length| ["9".repeat(length), format!("-{}", 1u128 << (2 * length + 1))]) {
             assert_eq!(bytes(&digits, 0), Some(digits.parse::<BigInt>().unwrap().to_signed_bytes_be()));
         }
+        let huge = -BigInt::from(7).pow(30_000);
+        assert_eq!(bytes(&huge.to_string(), 0), Some(huge.to_signed_bytes_be()));
+        assert_eq!(bytes("1", 25_001), Some(BigInt::from(10).pow(25_001).to_signed_bytes_be()));
         assert_eq!(bytes("0", -2), Some(vec![0]));
         assert_eq!(bytes("1200", -2), Some(vec![12]));
         assert_eq!(bytes("1.2", 2), Some(vec![120]));
