@@ -14,7 +14,7 @@ struct Stalled {
     rig: Rig,
     blocker: Client,
     load: String,
-    _target: Postgres,
+    target_server: Postgres,
 }
 
 async fn stalled_load() -> Stalled {
@@ -28,7 +28,7 @@ async fn stalled_load() -> Stalled {
     add_mirror(&rig.admin, &target.url("postgres"), "MANUALSTART false").await;
     rig.admin.run(&rig.create_source("INCLUDE '*'", "mirror")).await;
     let load = eventually_some("a load", async || rig.target.rows(WAITING_LOADS).await.pop()).await;
-    Stalled { rig, blocker, load, _target: target }
+    Stalled { rig, blocker, load, target_server: target }
 }
 
 impl Stalled {
@@ -47,7 +47,7 @@ async fn delivered(rig: &Rig) -> u64 {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn changes_during_a_load_follow_its_rows() {
-    let Stalled { rig, blocker, _target, .. } = stalled_load().await;
+    let Stalled { rig, blocker, target_server: _running, .. } = stalled_load().await;
     rig.write("DELETE FROM plain WHERE id IN (1, 24000) \n UPDATE plain SET id = -id WHERE id IN (2, 24001)").await;
     rig.admin.wait_for_rows("SELECT state FROM sys.source_tables", &["copying"]).await;
     blocker.run("ROLLBACK").await;
@@ -120,4 +120,53 @@ async fn a_load_commits_nothing_once_its_listener_has_stopped() {
     stalled.rig.write("DELETE FROM plain WHERE id < 100").await;
     stalled.rig.admin.run("CALL SYS.START_ASYNC_EVENT_LISTENER('mirror')").await;
     stalled.rig.assert_mirrored().await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_copy_that_starts_again_ends_the_load_before_it() {
+    let mut stalled = stalled_load().await;
+    // The load's session waits for a lock, so it cannot notice that it was given up.
+    for (id, order) in ["PURGE_QUEUE('mirror')", "BACKFILL('mirror', 'plain')"].into_iter().enumerate() {
+        stalled.rig.write(&format!("DELETE FROM plain WHERE id = {id} + 1")).await;
+        stalled.rig.admin.run(&format!("CALL SYS.{order}")).await;
+        stalled.until_load_has_ended().await;
+        stalled.load = eventually_some("a load", async || stalled.rig.target.rows(WAITING_LOADS).await.pop()).await;
+    }
+    stalled.blocker.run("ROLLBACK").await;
+    stalled.rig.assert_mirrored().await;
+    assert!(delivered(&stalled.rig).await < 10);
+    assert!(!stalled.target_server.log().contains("lock timeout"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_copy_of_a_paused_server_loses_its_locks_to_the_next_run() {
+    let Stalled { mut rig, blocker, target_server: _running, .. } = stalled_load().await;
+    rig.server.signal(Signal::STOP);
+    let successor = Server::stopped();
+    let mut copy = std::process::Command::new("cp");
+    assert!(copy.arg("-a").args([rig.server.data_dir(), successor.data_dir()]).status().unwrap().success());
+    let _paused = std::mem::replace(&mut rig.server, successor);
+    rig.relaunch().await;
+    rig.app.run("SET lock_timeout = '60s'; ALTER TABLE plain ADD extra int").await;
+    blocker.run("ROLLBACK").await;
+    rig.assert_mirrored().await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_table_that_a_load_left_without_its_key_gets_it_or_a_warning() {
+    let rig = Rig::start().await;
+    rig.app.run(&format!("{PLAIN}; INSERT INTO plain VALUES (1)")).await;
+    rig.target.run(&PLAIN.replace("PRIMARY KEY", "")).await;
+    rig.target.run("COMMENT ON TABLE plain IS 'Created by aftercommit'").await;
+    let url = rig.postgres.url("copy");
+    add_mirror(&rig.admin, &format!("{url},createTables=false"), "MANUALSTART false").await;
+    rig.admin.run(&rig.create_source("INCLUDE '*'", "mirror")).await;
+    rig.server.wait_for_log("has no index on its key").await;
+    rig.admin.run(&format!("ALTER ASYNCEVENTLISTENER mirror (INITPARAMS 'url={url}')")).await;
+    rig.write("INSERT INTO plain VALUES (2)").await;
+    rig.assert_mirrored().await;
+    assert_eq!(rig.target.value("SELECT indexname FROM pg_indexes WHERE tablename = 'plain'").await, "plain_pkey");
 }

@@ -85,11 +85,11 @@ impl Tables {
             alterations.insert(0, Alteration::RenameFrom(found.name.clone()));
         }
         let is_outdated = comparison.is_outdated || *name != wanted;
+        let owns_key = self.options.create_tables && found.created_here;
         if !just_altered && !is_outdated {
             let mut shapes = self.history.get(&schema.table).into_iter().flatten();
             let previous = shapes.rfind(|(first, _)| *first < event.sequence).map(|(_, shape)| &**shape);
-            let add_key = self.options.create_tables && found.created_here && !event.announces_load();
-            alterations.extend(shape::finish(schema, &found, previous, add_key));
+            alterations.extend(shape::finish(schema, &found, previous, owns_key && !event.announces_load()));
         }
         if !alterations.is_empty() {
             return self.needs(session, name, schema, Some(&found), alterations).await;
@@ -102,7 +102,7 @@ impl Tables {
         let convert_to_upsert = route.clauses.convert_to_upsert.unwrap_or(self.options.convert_to_upsert);
         let options = Options { convert_to_upsert, ..self.options };
         let table = Table::new(schema, &found, &comparison.positions, foreign_keys, options, session.can_be_replica())?;
-        let lacks_index = table.has_key() && table.indexed.is_none() && !found.created_here;
+        let lacks_index = table.has_key() && table.indexed.is_none() && !owns_key;
         if lacks_index && !self.history.contains_key(&schema.table) {
             tracing::warn!("table {name} has no index on its key at the target, so updates and deletes read all of it");
         }

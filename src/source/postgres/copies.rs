@@ -10,9 +10,11 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::time::sleep;
+use tokio_postgres::types::Type;
 
 use super::copy::Job;
 use super::pace::WINDOW_BYTES;
+use super::slot::own_name;
 use super::tracker::Tracker;
 use crate::catalog::Id;
 use crate::cluster::Backoff;
@@ -26,7 +28,13 @@ const LOOKING_PERIOD: Duration = Duration::from_millis(50);
 /// Each holds a WAL sender of the source.
 const MAX_JOBS: usize = 3;
 
+/// The copies of a member that is paused or cut off keep their locks and snapshots, and give way to nobody.
+const EVICTION: &str =
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1 AND usename = session_user";
+
 pub async fn keep_copying(run: &Run, endpoint: &Endpoint, tracker: &Tracker<'_>) -> Result<Infallible> {
+    let session_name = &(own_name(&run.cluster.state().catalog().identity.cluster_id, &*run.definition()?) + "_copy");
+    tracker.client.query_typed(EVICTION, &[(session_name, Type::TEXT)]).await?;
     let contended = Mutex::default();
     let mut jobs = FuturesUnordered::new();
     let (mut busy, mut failed, mut backoff) = (HashSet::<Id>::new(), HashSet::<Id>::new(), Backoff::default());
@@ -36,7 +44,15 @@ pub async fn keep_copying(run: &Run, endpoint: &Endpoint, tracker: &Tracker<'_>)
             busy.extend(&listeners);
             let is_retry = listeners.iter().any(|id| failed.contains(id));
             let pause = if is_retry { backoff.next_pause() } else { Duration::ZERO };
-            let job = Job { run, endpoint, tracker, contended: &contended, tables, listeners: listeners.clone() };
+            let job = Job {
+                run,
+                endpoint,
+                tracker,
+                session_name,
+                contended: &contended,
+                tables,
+                listeners: listeners.clone(),
+            };
             jobs.push(async move {
                 sleep(pause).await;
                 (listeners, job.run().await)

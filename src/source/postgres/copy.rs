@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
@@ -19,14 +19,14 @@ use super::connection::Connection;
 use super::copied::{Table, parents_first, with_relatives};
 use super::copy_text::LineDecoder;
 use super::cursor::malformed;
-use super::direct::Direct;
+use super::direct::{Direct, evict_earlier_loads};
 use super::outbox::InFlight;
 use super::pace::{Meter, Pacer};
 use super::slot::parse_lsn;
 use super::tracker::Tracker;
 use super::{marker, open_session};
 use crate::catalog::{Id, SourceTable};
-use crate::connect::postgres::Endpoint;
+use crate::connect::postgres::{Endpoint, quote_literal};
 use crate::error::{Code, Error, Result};
 use crate::event::{BlockBuilder, Change, Header, Op, TableName, now};
 use crate::source::Run;
@@ -46,6 +46,8 @@ pub struct Job<'a> {
     pub run: &'a Run,
     pub endpoint: &'a Endpoint,
     pub tracker: &'a Tracker<'a>,
+    /// The `application_name` of the connections that lock and read.
+    pub session_name: &'a str,
     /// The OIDs of tables that a copy has given way on. They go first, or a long copy might never end.
     pub contended: &'a Mutex<HashSet<u32>>,
     pub tables: BTreeSet<TableName>,
@@ -55,8 +57,12 @@ pub struct Job<'a> {
 impl Job<'_> {
     /// Returns early, without error, if the work is no longer wanted as it was.
     pub async fn run(self) -> Result<()> {
-        let (client, mut connection) = tokio::try_join!(open_session(self.endpoint), Connection::open(self.endpoint))?;
-        let pid = connection.query("SELECT pg_catalog.pg_backend_pid()").await?;
+        let eviction = evict_earlier_loads(self.run, &self.listeners).map(Ok);
+        let (client, mut connection, ()) =
+            tokio::try_join!(open_session(self.endpoint), Connection::open(self.endpoint), eviction)?;
+        let name = quote_literal(self.session_name);
+        let pid =
+            connection.query(&format!("SET application_name = {name}; SELECT pg_catalog.pg_backend_pid()")).await?;
         let pid = pid.first().and_then(|text| text.parse().ok()).ok_or_else(malformed)?;
         tokio::select! {
             outcome = self.copy(&client, &mut connection) => outcome,
@@ -112,7 +118,8 @@ impl Job<'_> {
     /// Says of each table whether it is done. Several listeners share one read through their queues instead.
     async fn copy_directly(&self, tables: &[Table], snapshot: &Snapshot, outcomes: Vec<oneshot::Sender<bool>>) {
         let [listener] = self.listeners[..] else { return };
-        let direct = &Direct { run: self.run, endpoint: self.endpoint, listener, snapshot: &snapshot.name };
+        let Job { run, endpoint, session_name, .. } = *self;
+        let direct = &Direct { run, endpoint, listener, snapshot: &snapshot.name, session_name };
         let copy = |(at, outcome): (usize, oneshot::Sender<bool>)| async move {
             outcome.send(direct.copy(&tables[at]).await).ok();
         };

@@ -8,6 +8,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use futures::SinkExt;
+use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::connection::Connection;
@@ -28,6 +29,8 @@ const CHUNK_BYTES: usize = 128 << 10;
 /// The last message of `COPY`'s binary format.
 const BINARY_END: &[u8] = &[0xff, 0xff];
 const GUARD_PERIOD: Duration = Duration::from_millis(100);
+/// How long a target that does not answer may put off a copy.
+const EVICTION_WAIT: Duration = Duration::from_secs(2);
 
 /// One snapshot's tables, on their way to one listener.
 pub struct Direct<'a> {
@@ -36,44 +39,55 @@ pub struct Direct<'a> {
     pub listener: Id,
     /// As `pg_export_snapshot` names it.
     pub snapshot: &'a str,
+    /// The `application_name` of the connections that read.
+    pub session_name: &'a str,
 }
 
 impl Direct<'_> {
     /// Returns whether the table's copy has ended.
     pub async fn copy(&self, table: &Table) -> bool {
-        let catalog = self.run.cluster.state().catalog();
-        let Some(listener) = self.suitable_listener(&catalog, table) else { return false };
-        let outcome = tokio::select! {
-            biased;
-            Err(error) = self.guard(&catalog, listener, table) => Err(error),
-            outcome = self.load(&catalog, listener, table) => outcome,
-        };
-        outcome.unwrap_or_else(|error| {
+        self.try_copy(table).await.unwrap_or_else(|error| {
             tracing::info!("source {}: {} goes through the queue: {error}", self.run.name, table.schema.table);
             false
         })
     }
 
-    fn suitable_listener<'c>(&self, catalog: &'c Catalog, table: &Table) -> Option<&'c ListenerDefinition> {
-        let listener = catalog.listeners.values().find(|listener| listener.id == self.listener)?;
-        let member = catalog.members.get(self.run.cluster.name())?;
-        let may_deliver_here = listener.groups.is_empty() || !listener.groups.is_disjoint(&member.groups);
+    async fn try_copy(&self, table: &Table) -> Result<bool> {
+        let catalog = self.run.cluster.state().catalog();
         // Only with a key can an interrupted copy be done again over its rows.
         let is_worth_it = table.estimated_rows >= LEAST_ROWS && !table.schema.key.is_empty();
-        (listener.class() == Class::Database && may_deliver_here && is_worth_it).then_some(listener)
+        let listener = suitable_listener(self.run, &catalog, self.listener).filter(|_| is_worth_it);
+        let Some(listener) = listener else { return Ok(false) };
+        let loaded = tokio::select! {
+            biased;
+            Err(error) = self.guard(&catalog, listener, table) => Err(error),
+            loaded = self.load(&catalog, listener, table) => loaded,
+        };
+        let Some(meter) = loaded? else { return Ok(false) };
+        // The guard would take this for the listener's letting go of the table.
+        let end = SourceStep::EndTable { listeners: vec![self.listener], table: table.schema.table.clone() };
+        self.run.propose(end).await?;
+        meter.finish();
+        Ok(true)
     }
 
-    async fn load(&self, catalog: &Catalog, listener: &ListenerDefinition, table: &Table) -> Result<bool> {
+    /// `None` if the mapping or the target's table rules it out.
+    async fn load<'t>(
+        &'t self,
+        catalog: &Catalog,
+        listener: &ListenerDefinition,
+        table: &'t Table,
+    ) -> Result<Option<Meter<'t>>> {
         let (run, name) = (self.run, &table.schema.table);
         let Some(mapper) = RowMapper::new(catalog, &run.classes, &listener.name, &table.schema).await? else {
-            return Ok(false);
+            return Ok(None);
         };
         let setup = run.classes.setup(catalog, listener, 0);
         let takes_loads = Database::of(&setup)?.takes_loads();
-        let Some(sent_columns) = mapper.columns_of_every_row().filter(|_| takes_loads) else { return Ok(false) };
+        let Some(sent_columns) = mapper.columns_of_every_row().filter(|_| takes_loads) else { return Ok(None) };
         // Other tables may be mapped to the same one, and need its key meanwhile.
         let position = self.mark(table, mapper.route.clauses.table.is_none()).await?;
-        let Some(load) = Load::open(&setup, &mapper.route).await? else { return Ok(false) };
+        let Some(load) = patiently(Load::open(&setup, run.id, &mapper.route)).await? else { return Ok(None) };
 
         let mut meter = Meter::start(run, name, table.estimated_rows);
         let columns = load.columns().iter().map(|&column| sent_columns[column]);
@@ -84,21 +98,21 @@ impl Direct<'_> {
         // If the copy is still this one's now, all that another may let out will wait for the commit.
         run.cluster.catch_up().await?;
         self.check(catalog, listener, table)?;
-        load.commit().await?;
-        load.check_position(self.mark(table, false).await?).await?;
-        run.propose(SourceStep::EndTable { listeners: vec![self.listener], table: name.clone() }).await?;
-        meter.finish();
-        Ok(true)
+        patiently(load.commit()).await?;
+        let position = self.mark(table, false).await?;
+        patiently(load.check_position(position)).await?;
+        Ok(Some(meter))
     }
 
     async fn pipe(&self, command: &str, load: &Load, meter: &mut Meter<'_>) -> Result<()> {
         let mut source = Connection::open_plain(self.endpoint).await?;
+        source.query(&format!("SET application_name = {}", quote_literal(self.session_name))).await?;
         let snapshot = quote_literal(self.snapshot);
         source
             .query(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {snapshot}"))
             .await?;
         source.start_copy(command).await?;
-        let (mut sink, mut is_finished) = (load.begin().await?, false);
+        let (mut sink, mut is_finished) = (patiently(load.begin()).await?, false);
         while !is_finished {
             let (mut chunk, mut rows) = (Vec::with_capacity(2 * CHUNK_BYTES), 0);
             while chunk.len() < CHUNK_BYTES && !is_finished {
@@ -159,11 +173,29 @@ impl Direct<'_> {
     }
 }
 
+/// Ends the loads that earlier copies have left at these listeners' targets, as a paused member does. They
+/// hold the keys of their rows, and on the source's own server they would keep a snapshot waiting for ever.
+pub async fn evict_earlier_loads(run: &Run, listeners: &[Id]) {
+    let catalog = run.cluster.state().catalog();
+    let listeners = listeners.iter().filter_map(|&id| suitable_listener(run, &catalog, id));
+    let setups: Vec<_> = listeners.map(|listener| run.classes.setup(&catalog, listener, 0)).collect();
+    // Trouble with a target is for its listener to report.
+    timeout(EVICTION_WAIT, join_all(setups.iter().map(|setup| Load::evict(setup, run.id)))).await.ok();
+}
+
+/// The listener, if it keeps a database that this member may write to.
+fn suitable_listener<'c>(run: &Run, catalog: &'c Catalog, id: Id) -> Option<&'c ListenerDefinition> {
+    let listener = catalog.listeners.values().find(|listener| listener.id == id)?;
+    let member = catalog.members.get(run.cluster.name())?;
+    let may_deliver_here = listener.groups.is_empty() || !listener.groups.is_disjoint(&member.groups);
+    (listener.class() == Class::Database && may_deliver_here).then_some(listener)
+}
+
 fn unwanted() -> Error {
     Error::new(Code::WRONG_STATE, "its listener has stopped, changed or run into trouble")
 }
 
-/// The snapshot keeps the source from vacuuming, so no wait for the target is endless.
+/// The snapshot keeps the source from vacuuming, so only the building of a key may take any time.
 async fn patiently<T>(wait: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(PATIENCE, wait)
         .await

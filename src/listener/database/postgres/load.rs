@@ -1,7 +1,7 @@
 //! Fills an empty table with one `COPY`, beside the listener's own session.
 //!
 //! Before it commits, a load locks the listener's position. Whatever the listener applies from then on
-//! comes after the rows. A load that stalls is ended by the listener's next claim.
+//! comes after the rows. A load that stalls is ended by the listener's next claim, or its source's next copy.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{Client, CopyInSink};
 
 use super::{Postgres, binary, copy, position, relation};
+use crate::catalog::Id;
 use crate::connect::postgres::quote_literal;
 use crate::error::{Code, Error, Result};
 use crate::event::{Header, Op};
@@ -31,7 +32,7 @@ pub struct Load {
 
 impl Load {
     /// `None` unless a plain `COPY` does just what the listener would do with the rows.
-    pub async fn open(setup: &Setup, route: &Arc<Route>) -> Result<Option<Load>> {
+    pub async fn open(setup: &Setup, source: Id, route: &Arc<Route>) -> Result<Option<Load>> {
         let params = params(setup)?;
         let Database::Postgres(endpoint) = Database::new(&params)? else { return Ok(None) };
         let mut target = Postgres::new(endpoint.connect().await?);
@@ -64,7 +65,7 @@ impl Load {
         if is_replica && !table.replica {
             client.batch_execute("SET session_replication_role = origin").await?;
         }
-        let name = quote_literal(&position::load_name(&setup.position_key));
+        let name = quote_literal(&session_name(setup, source));
         client.batch_execute(&format!("SET application_name = {name}")).await?;
         let any_row = format!("SELECT FROM {} LIMIT 1", relation(&table.name, table.kind));
         if client.execute_typed(&any_row, &[]).await? > 0 {
@@ -72,6 +73,15 @@ impl Load {
         }
         let positions = position::find_or_create(&client, &setup.position_key, &user).await?;
         Ok(Some(Load { client, table, add_key, positions, position_key: setup.position_key.clone() }))
+    }
+
+    /// Ends whatever loads a source has at a listener's target.
+    pub async fn evict(setup: &Setup, source: Id) -> Result<()> {
+        let Database::Postgres(endpoint) = Database::of(setup)? else { return Ok(()) };
+        let sql = "SELECT pg_catalog.pg_terminate_backend(pid) FROM pg_catalog.pg_stat_activity \
+            WHERE application_name = $1 AND usename = session_user";
+        endpoint.connect().await?.query_typed(sql, &[(&session_name(setup, source), Type::TEXT)]).await?;
+        Ok(())
     }
 
     /// The route's columns that each row must have.
@@ -118,4 +128,8 @@ impl Load {
             _ => Ok(()),
         }
     }
+}
+
+fn session_name(setup: &Setup, source: Id) -> String {
+    format!("{}{source}", position::load_prefix(&setup.position_key))
 }

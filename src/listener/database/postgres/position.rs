@@ -70,12 +70,12 @@ async fn create(client: &Client, user: &str) -> Result<String> {
 /// too. The row names that transaction in its `xmax`, and a user may end its own sessions. Loads are
 /// ended too, since a stalled one holds the keys of its rows.
 pub async fn claim(client: &Client, table: &str, key: &str, epoch: u64) -> Result<u64> {
-    let (load, key) = (quote_literal(&load_name(key)), quote_literal(key));
+    let (load, key) = (quote_literal(&load_prefix(key)), quote_literal(key));
     let sql = format!(
         "SET LOCAL lock_timeout = '1s'; \
          SELECT NULL FROM (SELECT pg_catalog.pg_terminate_backend(a.pid) FROM {table} p, pg_catalog.pg_stat_activity a \
              WHERE p.listener = {key} AND p.epoch <= {epoch} \
-             AND (a.backend_xid = p.xmax OR a.application_name = {load} AND a.usename = session_user)) ended; \
+             AND (a.backend_xid = p.xmax OR pg_catalog.strpos(a.application_name, {load}) = 1 AND a.usename = session_user)) ended; \
          INSERT INTO {table} AS p (listener, epoch, sequence) VALUES ({key}, {epoch}, 0) \
          ON CONFLICT (listener) DO UPDATE SET epoch = {epoch} WHERE p.epoch <= {epoch} RETURNING sequence"
     );
@@ -93,9 +93,9 @@ pub async fn claim(client: &Client, table: &str, key: &str, epoch: u64) -> Resul
     position.ok_or_else(deposed)
 }
 
-/// The `application_name` of a listener's loads.
-pub fn load_name(key: &str) -> String {
-    format!("aftercommit load {key}")
+/// How the `application_name` of a listener's loads begins.
+pub fn load_prefix(key: &str) -> String {
+    format!("aftercommit load {key} ")
 }
 
 /// Takes the position that the target must have, the next one, and the count 1.
