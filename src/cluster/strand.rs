@@ -3,11 +3,15 @@
 //! A commit passes through several of them. Left to tokio, each hop can wake another thread, which
 //! costs a lone client more than all of their work. On a strand they simply follow one another.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use async_task::Runnable;
 use openraft::{AsyncRuntime, TokioRuntime};
 use tokio::sync::{mpsc, oneshot};
+
+use crate::error::{Code, Error};
+use crate::storage::halt;
 
 tokio::task_local! {
     static CURRENT: Strand;
@@ -22,7 +26,10 @@ impl Strand {
         let (sender, mut woken) = mpsc::unbounded_channel::<Runnable>();
         let run = async move {
             while let Some(task) = woken.recv().await {
-                task.run();
+                // In a build that unwinds, the server would live on with every write waiting for ever.
+                if catch_unwind(AssertUnwindSafe(|| task.run())).is_err() {
+                    halt(&Error::new(Code::INTERNAL, "a task of the journal panicked"));
+                }
             }
         };
         (Strand(sender.clone()), CURRENT.scope(Strand(sender), run))
@@ -94,5 +101,43 @@ impl AsyncRuntime for Runtime {
 
     fn block_on<F: Future<Output = T>, T>(&mut self, work: F) -> T {
         self.0.block_on(work)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_that_spends_every_budget_does_not_starve_the_others() {
+        let (strand, run) = Strand::new();
+        let _running = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(run));
+        let _greedy = strand.run(async {
+            loop {
+                tokio::task::coop::consume_budget().await;
+            }
+        });
+        let others = strand.run(async {
+            for number in 0..300 {
+                assert_eq!(Runtime::spawn(async move { number }).await, Ok(number));
+            }
+            Runtime::sleep(Duration::from_millis(1)).await;
+        });
+        tokio::time::timeout(Duration::from_secs(30), others).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_panic_ends_the_process() {
+        const IS_CHILD: &str = "STRAND_TEST_CHILD";
+        if std::env::var_os(IS_CHILD).is_some() {
+            let (strand, run) = Strand::new();
+            strand.run(async { panic!("a fault") }).detach();
+            return drop(tokio::spawn(run).await);
+        }
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        let ended = child.arg("strand::tests::a_panic_ends_the_process").env(IS_CHILD, "1").output().unwrap();
+        assert_eq!(ended.status.code(), Some(1), "{ended:?}");
     }
 }
