@@ -166,6 +166,12 @@ INSERT INTO t VALUES (50, 'y') ON CONFLICT (name) DO NOTHING
 INSERT INTO t VALUES (50, 'y') ON CONFLICT DO UPDATE SET name = 'z'
 INSERT INTO t SELECT id + 100, name, '3.5' FROM t WHERE id < 3 RETURNING *
 UPDATE t SET (name, code) = (code, 'q'), id = id + 1000 WHERE id > 100 RETURNING t.id, name
+UPDATE t SET (name) = ('z')
+UPDATE t SET (name) = 'z'
+UPDATE t SET (name, code) = ('z')
+UPDATE t SET (name) = ('z', 'y')
+UPDATE t SET (name) = ROW(name) RETURNING id, name
+INSERT INTO t (id, name) VALUES (1, 'z') ON CONFLICT (id) DO UPDATE SET (name) = ('z')
 UPDATE t x SET name = NULL WHERE x.id = 1
 UPDATE t x SET name = 'a' WHERE t.id = 1
 UPDATE t SET name = 'a', name = 'b'
@@ -177,6 +183,12 @@ SELECT Price FROM t
 SELECT public.t.id FROM public.t WHERE id = ANY('{2,1,2}') ORDER BY 1
 ALTER TABLE t ADD COLUMN added int NOT NULL
 ALTER TABLE t ADD COLUMN name int
+ALTER TABLE t ADD COLUMN torn int NULL DEFAULT 1 NOT NULL
+CREATE TABLE torn (a int NULL NOT NULL)
+CREATE TABLE torn (a int NOT NULL NULL)
+CREATE TABLE torn (a serial NULL)
+CREATE TABLE torn (a int NULL GENERATED ALWAYS AS IDENTITY)
+CREATE TABLE agreed (a int NULL NULL, b int DEFAULT NULL NOT NULL, c int NOT NULL NOT NULL)
 ALTER TABLE t ADD CHECK (id < 10)
 ALTER TABLE t ADD COLUMN added date NOT NULL DEFAULT '2024-1-2', ADD more text, ADD COLUMN IF NOT EXISTS name int
 SELECT * FROM t

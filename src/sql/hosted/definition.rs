@@ -171,7 +171,7 @@ fn column(reader: &mut Reader, if_not_exists: bool) -> Result<Vec<TableChange>> 
     let serial = SERIALS.iter().find(|(word, _)| reader.word(word));
     let (type_name, length) = serial.map_or_else(|| names::column_type(reader), |(_, ty)| Ok(((*ty).into(), None)))?;
     let mut sequence = serial.map(|_| Sequence { always: false, start: 1, increment: 1 });
-    let (mut changes, mut default, mut not_null) = (Vec::new(), None, false);
+    let (mut changes, mut default, mut not_null, mut nullable) = (Vec::new(), None, false, false);
     loop {
         let is_free = default.is_none() && sequence.is_none();
         if let Some(constraint) = constraint(reader, Some(&identifier))? {
@@ -182,13 +182,20 @@ fn column(reader: &mut Reader, if_not_exists: bool) -> Result<Vec<TableChange>> 
             default = Some(as_written(reader, parse_default)?);
         } else if is_free && reader.word("GENERATED") {
             sequence = Some(identity(reader, type_name.base)?);
-        } else if not_null || !reader.word("NULL") {
+        } else if reader.word("NULL") {
+            nullable = true;
+        } else {
             break;
         }
     }
+    let not_null = not_null || sequence.is_some();
+    if nullable && not_null {
+        let message = format!("conflicting NULL/NOT NULL declarations for column \"{}\"", identifier.name);
+        let hint = "Keep one of them. A serial or identity column is always NOT NULL.";
+        return Err(Error::new(Code::SYNTAX_ERROR, message).with_hint(hint).at(identifier.position));
+    }
     let limit = length.map(|length| format!("length({}) <= {length}", names::quote(&identifier.name)));
     changes.extend(limit.map(|sql| TableChange::AddCheck { name: None, sql }));
-    let not_null = not_null || sequence.is_some();
     let column = ColumnDefinition { name: identifier.name, type_name, not_null, default, sequence };
     changes.insert(0, TableChange::AddColumn { column, if_not_exists });
     Ok(changes)

@@ -147,8 +147,14 @@ fn assignments(reader: &mut Reader) -> Result<Vec<Assignment>> {
         let several = is_next(reader, Token::LParen);
         let columns = if several { columns(reader)? } else { vec![names::column(reader)?] };
         reader.symbol(Token::Eq)?;
-        _ = several && reader.word("ROW");
-        let values = if several { reader.list(parse_expr)? } else { vec![parse_expr(reader)?] };
+        let (position, says_row) = (reader.position(), several && reader.word("ROW"));
+        let is_list = says_row || several && is_next(reader, Token::LParen);
+        let values = if is_list { reader.list(parse_expr)? } else { vec![parse_expr(reader)?] };
+        // One value in parentheses is only that value.
+        if several && !says_row && values.len() == 1 {
+            let error = Error::new(Code::NOT_SUPPORTED, "a list of columns must be set to a row of values");
+            return Err(error.with_hint("Write SET a = 1, SET (a) = ROW(1) or SET (a, b) = (1, 2).").at(position));
+        }
         if values.len() != columns.len() {
             return Err(reader.expected("as many values as columns"));
         }
