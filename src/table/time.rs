@@ -311,3 +311,46 @@ impl<'a> Scanner<'a> {
         self.0.is_empty().then_some(sign * magnitude.saturating_mul(SECOND))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::seq::IndexedRandom;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn text_is_canonical_just_when_reading_and_writing_leave_it_as_it_is() {
+        const TYPES: [Type; 3] = [Type::Date, Type::Timestamp, Type::Timestamptz];
+        let parts: [&[&str]; 7] = [
+            &["0000", "0001", "1900", "2000", "2024", "9999"],
+            &["-00", "-01", "-02", "-04", "-12", "-13"],
+            &["-00", "-01", "-28", "-29", "-30", "-31", "-32"],
+            &[" 00", " 23", " 24"],
+            &[":00:00", ":59:59", ":60:00", ":00:60"],
+            &["", "", ".", ".0", ".5", ".50", ".000001", ".999999", ".9999999"],
+            &["", "", "+00", "+00", "-00", "+01"],
+        ];
+        let (mut random, mut canonical) = (StdRng::seed_from_u64(1), 0);
+        let zone = time_zone("+03").unwrap();
+        for _ in 0..10_000 {
+            let mut text: String = match random.random_range(0..4) {
+                0 => parts[..3].iter().map(|choices| *choices.choose(&mut random).unwrap()).collect(),
+                1 => format(random.random_range(RANGE), *TYPES.choose(&mut random).unwrap()),
+                _ => parts.iter().map(|choices| *choices.choose(&mut random).unwrap()).collect(),
+            };
+            if random.random_ratio(1, 4) {
+                let at = random.random_range(0..text.len());
+                text.replace_range(at..=at, ["", "0", "9", "10", " ", "T", "-", ":", "é"].choose(&mut random).unwrap());
+            }
+            for ty in TYPES {
+                let is_kept = parse(&text, ty, zone.as_ref()).is_ok_and(|micros| format(micros, ty) == text);
+                // Years before Christ are left to the long way.
+                assert_eq!(is_canonical(text.as_bytes(), ty), is_kept && !text.ends_with("BC"), "{text} as {ty}");
+                canonical += usize::from(is_kept);
+            }
+        }
+        assert!(canonical > 2000, "only {canonical} texts were canonical");
+    }
+}

@@ -99,6 +99,8 @@ async fn rows_counters_and_the_order_of_eviction_outlast_a_stop_and_a_crash() {
         .await;
     client.run("CREATE TABLE log (id serial, note text); INSERT INTO log (note) VALUES ('a'), ('b'), ('c')").await;
     client.run("DELETE FROM log WHERE id = 3").await;
+    client.run("CREATE TABLE keyed (id int PRIMARY KEY); PUT INTO keyed VALUES (3), (9), (2), (3)").await;
+    client.run("UPDATE keyed SET id = 1 WHERE id = 9").await;
     client.run("ALTER TABLE recent ADD COLUMN added int DEFAULT 7").await;
 
     server.restart().await;
@@ -107,6 +109,8 @@ async fn rows_counters_and_the_order_of_eviction_outlast_a_stop_and_a_crash() {
     server.crash_and_restart().await;
     let client = server.client().await;
     assert_eq!(client.rows("SELECT * FROM recent ORDER BY id").await, ["3|1|7", "5|0|7", "6|0|0"]);
+    // Members must agree on the order of rows, however they came by them, since a backfill follows it.
+    assert_eq!(client.rows("SELECT * FROM keyed").await, ["3", "2", "1"]);
     client.run("INSERT INTO log (note) VALUES ('e')").await;
     assert_eq!(client.rows("SELECT * FROM log").await, ["1|a", "2|b", "4|d", "5|e"]);
 }

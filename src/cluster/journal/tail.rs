@@ -78,3 +78,35 @@ fn bypass_cache(file: &File) {
         fcntl_setfl(file, OFlags::DIRECT).ok();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::seq::IndexedRandom;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn the_file_holds_what_was_written_and_then_only_zeros_wherever_writes_and_cuts_end() {
+        let (file, mut random) = (tempfile::NamedTempFile::new().unwrap(), StdRng::seed_from_u64(1));
+        let (mut tail, mut written) = (Tail::cut(file.path(), 0).unwrap(), Vec::new());
+        let zeros = vec![0; ZEROS_AHEAD_BYTES];
+        for step in 1..=60 {
+            let to_block_end = BLOCK_BYTES - written.len() % BLOCK_BYTES;
+            let sizes = [1, 100, to_block_end - 1, to_block_end, to_block_end + 1, SMALL_WRITE_BYTES];
+            let size = if step % 25 == 0 { KEPT_BUFFER_BYTES + 1 } else { *sizes.choose(&mut random).unwrap() };
+            let bytes = vec![step; size];
+            tail.buffer.extend(&bytes);
+            tail.write().unwrap();
+            written.extend(bytes);
+            if random.random_ratio(1, 8) {
+                written.truncate(written.len() - random.random_range(0..=size));
+                tail = Tail::cut(file.path(), written.len() as u64).unwrap();
+            }
+            let found = std::fs::read(file.path()).unwrap();
+            assert_eq!(tail.end(), written.len() as u64);
+            assert!(found.strip_prefix(&written[..]).is_some_and(|rest| zeros.starts_with(rest)), "at step {step}");
+        }
+    }
+}
