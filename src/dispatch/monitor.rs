@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::catalog::{Catalog, Id, ListenerDefinition};
 use crate::cluster::{Alarm, Cluster, next_look};
+use crate::connect::postgres::quote_literal;
 use crate::event::now;
 use crate::listener::Classes;
 use crate::queue::Queue;
@@ -75,12 +76,12 @@ fn pause(catalog: &Catalog) -> Duration {
 }
 
 fn troubles(listener: &ListenerDefinition, queue: &Queue) -> [Option<String>; 3] {
-    let (name, threshold) = (&listener.name, i64::from(listener.options.alert_threshold_ms));
+    let (name, threshold) = (quote_literal(listener.name.as_str()), i64::from(listener.options.alert_threshold_ms));
     let age = queue.oldest().map_or(0, |oldest| (now() - oldest) / 1000);
     let waiting = (threshold > 0 && age > threshold).then(|| {
         let remedy = match listener.started {
             true => "SYS.QUEUES shows how the target is doing.".into(),
-            false => format!("It is stopped: CALL SYS.START_ASYNC_EVENT_LISTENER('{name}')."),
+            false => format!("It is stopped: CALL SYS.START_ASYNC_EVENT_LISTENER({name})."),
         };
         format!(
             "the oldest event has waited {age} ms (ALERTTHRESHOLD {threshold}), and {} are queued. {remedy}",
@@ -88,10 +89,11 @@ fn troubles(listener: &ListenerDefinition, queue: &Queue) -> [Option<String>; 3]
         )
     });
     let parked = Some(queue.ledger().parked.len()).filter(|&count| count > 0).map(|count| {
-        format!("{count} events are parked in SYS.FAILED_EVENTS. Correct the cause, then CALL SYS.REPLAY_FAILED_EVENTS('{name}').")
+        format!("{count} events are parked in SYS.FAILED_EVENTS. Correct the cause, then CALL SYS.REPLAY_FAILED_EVENTS({name}).")
     });
     let stale = queue.stale_tables().next().map(|table| {
-        format!("the target has missed changes to {table}, and may keep rows that are gone. CALL SYS.BACKFILL('{name}', '{table}', true).")
+        let remedy = format!("CALL SYS.BACKFILL({name}, {}, true)", quote_literal(&table.to_string()));
+        format!("the target has missed changes to {table}, and may keep rows that are gone. {remedy}.")
     });
     [waiting, parked, stale]
 }

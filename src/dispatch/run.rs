@@ -21,6 +21,7 @@ use super::pump::{Interruption, Outlet, Pump, lease_lost};
 use super::reader::Reader;
 use super::router::Router;
 use crate::cluster::{Alarm, Backoff, Cluster};
+use crate::connect::postgres::quote_literal;
 use crate::error::{Code, Error};
 use crate::listener::{Classes, Failure, Resume, Setup};
 use crate::state::{DeliveryStep, Health, ListenerStatus};
@@ -219,8 +220,8 @@ impl<'a> Run<'a> {
         if is_skipped || retries.is_some_and(|retries| self.rejections.1 > retries) {
             return self.park(sequence, error).await;
         }
-        let name = self.primary.name();
-        let remedy = format!("Correct the target, or park the event with CALL SYS.SKIP_EVENT('{name}').");
+        let name = quote_literal(self.primary.name().as_str());
+        let remedy = format!("Correct the target, or park the event with CALL SYS.SKIP_EVENT({name}).");
         let hint = error.hint.as_ref().map_or(remedy.clone(), |hint| format!("{hint} {remedy}"));
         let health = if retries.is_some() { Health::Retrying } else { Health::Blocked };
         self.set_trouble(
@@ -271,7 +272,8 @@ impl<'a> Run<'a> {
         let message = format!(
             "the target stands at event {position}, behind event {stored} that it once had: it was restored or replaced"
         );
-        let hint = format!("Copy its tables again with CALL SYS.BACKFILL('{}', '*', true).", self.primary.name());
+        let name = quote_literal(self.primary.name().as_str());
+        let hint = format!("Copy its tables again with CALL SYS.BACKFILL({name}, '*', true).");
         Error::new(Code::WRONG_STATE, message).with_hint(hint)
     }
 }

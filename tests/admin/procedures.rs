@@ -1,7 +1,7 @@
 //! `CALL SYS.…`, and the views that show its effects.
 
 use super::{AUDITED_TABLE, REJECTING_PROGRAM, flush};
-use crate::support::{Client, Server};
+use crate::support::{Client, Server, eventually_some};
 
 #[tokio::test]
 async fn starting_and_stopping_survive_a_restart_and_repeating_them_is_a_notice() {
@@ -20,6 +20,22 @@ async fn starting_and_stopping_survive_a_restart_and_repeating_them_is_a_notice(
     assert_eq!((&*late.code, &*late.detail), ("57014", "It is stopped, with 2 events queued."));
     assert_eq!(client.value("SELECT sys.purge_queue('audit')").await, "2");
     assert_eq!(client.rows("SELECT queued, lost FROM sys.queues").await, ["0|2"]);
+}
+
+#[tokio::test]
+async fn the_call_that_an_alert_suggests_runs_whatever_the_name() {
+    let server = Server::start().await;
+    let client = server.client().await;
+    client
+        .run(
+            r#"CREATE ASYNCEVENTLISTENER "it's" (LISTENERCLASS 'FileWriter' INITPARAMS 'path=out'
+                 ALERTTHRESHOLD 1 BATCHTIMEINTERVAL 0);
+               CREATE TABLE t (n int) ASYNCEVENTLISTENER ("it's"); INSERT INTO t VALUES (1)"#,
+        )
+        .await;
+    let alert = eventually_some("an alert", async || client.rows("SELECT message FROM sys.alerts").await.pop()).await;
+    client.run(alert[alert.find("CALL").unwrap()..].trim_end_matches('.')).await;
+    client.wait_for_rows("SELECT delivered FROM sys.queues", &["1"]).await;
 }
 
 #[tokio::test]

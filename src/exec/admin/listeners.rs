@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Admin, check_groups, joined, stores, taken};
 use crate::catalog::{Catalog, ListenerDefinition, ListenerOptions, default_group};
 use crate::cluster::Cluster;
+use crate::connect::postgres::quote_literal;
 use crate::dispatch::{checked, control};
 use crate::error::{Code, Error, Result};
 use crate::exec::Notice;
@@ -41,7 +42,7 @@ impl Admin {
         self.warn_of_hidden_values(settings.init_params.as_deref());
         if listener.options.manual_start {
             let notice = Error::new(Code::NOTICE, format!("listener \"{name}\" queues events, and is not started"));
-            let call = format!("CALL SYS.START_ASYNC_EVENT_LISTENER('{}');", name.as_str().replace('\'', "''"));
+            let call = format!("CALL SYS.START_ASYNC_EVENT_LISTENER({});", quote_literal(name.as_str()));
             self.notices.push(notice.with_hint(format!("Start it with {call}")));
             return Ok(());
         }

@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use super::map::{Claim, Map};
 use super::script::{Action, Script};
 use super::settings::Settings;
+use crate::connect::postgres::quote_literal;
 use crate::error::{Code, Error};
 use crate::event::{Cell, Op, Row};
 use crate::format::RowJson;
@@ -130,8 +131,8 @@ impl Layout {
 }
 
 fn keyless(event: &Event) -> Failure {
-    let table = &event.schema().table;
+    let table = quote_literal(&event.schema().table.to_string());
     let error = Error::new(Code::INVALID_TABLE_DEFINITION, "the change carries no key to cache the row under")
-        .with_hint(format!("Name a key with MAPPINGS SOURCE '{table}' KEY (...), or EXCLUDE the table."));
+        .with_hint(format!("Name a key with MAPPINGS SOURCE {table} KEY (...), or EXCLUDE the table."));
     Failure::rejected(event, error)
 }

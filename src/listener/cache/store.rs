@@ -14,6 +14,7 @@ use super::map::{Claim, Map};
 use super::script::{Action, Script};
 use super::server::{Connection, sort};
 use super::settings::Settings;
+use crate::connect::postgres::quote_literal;
 use crate::connect::{Host, all_failed};
 use crate::error::{Code, Error};
 use crate::listener::{Failure, Setup};
@@ -88,7 +89,7 @@ impl Store {
             unreported: (0, 0),
             reported: None,
         };
-        let refill = format!("CALL SYS.BACKFILL('{}', '*') fills it again", setup.name);
+        let refill = format!("CALL SYS.BACKFILL({}, '*') fills it again", quote_literal(setup.name.as_str()));
         let has_lost_more = number("lost").is_some_and(|lost| lost < setup.lost);
         if position < setup.stored || has_lost_more {
             for claim in store.claims.clone() {
