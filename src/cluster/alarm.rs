@@ -17,13 +17,9 @@ pub struct Alarm {
 }
 
 impl Alarm {
-    pub fn new(subject: String, kind: &'static str) -> Alarm {
-        Alarm { subject, kind, raised: None, is_inherited: false }
-    }
-
-    /// For whoever takes a subject over: it also notes the recovery from what an earlier run raised.
-    pub fn inherited(cluster: &Cluster, subject: String, kind: &'static str) -> Alarm {
-        Alarm { is_inherited: cluster.state().is_alerted(&subject, kind), ..Alarm::new(subject, kind) }
+    /// It also notes the recovery from what an earlier run raised, on any member.
+    pub fn new(cluster: &Cluster, subject: String, kind: &'static str) -> Alarm {
+        Alarm { is_inherited: cluster.state().is_alerted(&subject, kind), subject, kind, raised: None }
     }
 
     /// Call for as long as the trouble lasts: repeats are a minute apart.

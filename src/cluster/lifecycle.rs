@@ -245,7 +245,7 @@ impl Cluster {
 
     async fn do_chores(self: Arc<Self>) {
         let (mut in_touch, mut voters) = (Instant::now(), 0);
-        let mut checkpoint_alarm = Alarm::inherited(&self, format!("member {}", self.name()), "checkpoint");
+        let mut checkpoint_alarm = Alarm::new(&self, format!("member {}", self.name()), "checkpoint");
         loop {
             if let Err(cause) = self.metrics(|metrics| metrics.running_state.clone()) {
                 self.failure.set(failed(cause)).ok();

@@ -217,7 +217,7 @@ impl Cluster {
         let catalog = self.state.catalog();
         let mut earlier = std::mem::take(alarms);
         for role in roles(&catalog) {
-            let inherit = || Alarm::inherited(self, format!("{} {}", role.kind, role.name), "no_member");
+            let inherit = || Alarm::new(self, format!("{} {}", role.kind, role.name), "no_member");
             let alarm = alarms.entry(role.id).or_insert(earlier.remove(&role.id).unwrap_or_else(inherit));
             if catalog.placements.contains_key(&role.id) {
                 alarm.clear(self);

@@ -193,7 +193,7 @@ pub async fn watch(cluster: &Cluster, classes: &Classes) {
             let mut it = earlier.filter(|it| it.listener == listener.id).unwrap_or_else(|| Standing {
                 listener: listener.id,
                 faults: BTreeMap::new(),
-                alarm: Alarm::inherited(cluster, format!("listener {name}"), "mapping"),
+                alarm: Alarm::new(cluster, format!("listener {name}"), "mapping"),
             });
             let earlier = it.faults.clone();
             it.check(classes, &catalog, listener, schemas).await;

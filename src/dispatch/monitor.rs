@@ -34,7 +34,7 @@ pub async fn watch(cluster: &Cluster, classes: &Classes) {
                 private_dir: classes.setup(&catalog, listener, 0).private_dir,
             });
             if catalog.placements.get(&listener.id).is_some_and(|placement| placement.member == *cluster.name()) {
-                let inherit = |kind| Alarm::inherited(cluster, format!("listener {}", listener.name), kind);
+                let inherit = |kind| Alarm::new(cluster, format!("listener {}", listener.name), kind);
                 let alarms = watched.alarms.get_or_insert_with(|| ["waiting", "parked", "stale"].map(inherit));
                 let found = cluster.state().with_queue(listener.id, |queue| troubles(listener, queue));
                 for (alarm, trouble) in alarms.iter_mut().zip(found.into_iter().flatten()) {
@@ -54,7 +54,7 @@ pub async fn watch(cluster: &Cluster, classes: &Classes) {
                 format!("{percent}% full; once full it refuses writes. Let its listeners drain, or give it room.")
             });
             let subject = format!("disk store {name} on member {}", cluster.name());
-            let alarm = stores.entry(name).or_insert_with(|| Alarm::inherited(cluster, subject, "store_full"));
+            let alarm = stores.entry(name).or_insert_with(|| Alarm::new(cluster, subject, "store_full"));
             sound(cluster, alarm, trouble);
         }
         next_look(&mut catalogs, pause(&catalog)).await;

@@ -289,7 +289,7 @@ fn target_is_ahead(position: u64) -> Error {
 async fn report(primary: &Primary, trouble: &watch::Sender<Trouble>) -> Result<Infallible, Deposed> {
     let subject = format!("listener {}", primary.name());
     let [mut blocked, mut outage] =
-        ["blocked", "unavailable"].map(|kind| Alarm::inherited(&primary.cluster, subject.clone(), kind));
+        ["blocked", "unavailable"].map(|kind| Alarm::new(&primary.cluster, subject.clone(), kind));
     let (mut troubles, mut progress) = (trouble.subscribe(), primary.done.subscribe());
     let mut reported = ListenerStatus { start: primary.role.listener.starts, ..ListenerStatus::default() };
     let mut since = Instant::now();

@@ -131,7 +131,7 @@ impl Run {
     }
 
     pub fn alarm(&self, kind: &'static str) -> Alarm {
-        Alarm::new(format!("source {}", self.name), kind)
+        Alarm::new(&self.cluster, format!("source {}", self.name), kind)
     }
 
     fn set_health(&self, health: Health, error: Option<Error>) {

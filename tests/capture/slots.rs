@@ -49,7 +49,12 @@ async fn a_dropped_replaced_or_invalidated_slot_is_a_gap_and_the_queue_is_still_
     rig.admin.run("CALL SYS.START_ASYNC_EVENT_LISTENER('mirror')").await;
     rig.target.wait_for_rows("SELECT id FROM tray ORDER BY id", &["1", "2", "3"]).await;
     assert_has(&rig.admin.error("CALL SYS.WAIT_FOR_SENDER_QUEUE_FLUSH('mirror', true, 0)").await.message, "gap");
+    let alerts = |resolved| {
+        format!("SELECT kind FROM sys.alerts WHERE subject = 'source shop' AND resolved = {resolved} LIMIT 1")
+    };
+    rig.admin.wait_for_rows(&alerts(false), &["blocked"]).await;
     assert_gap(&rig, "does not exist").await;
+    rig.admin.wait_for_rows(&alerts(true), &["blocked"]).await;
 
     rig.server.kill();
     idle_slot(&rig).await;

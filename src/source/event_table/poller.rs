@@ -34,6 +34,7 @@ pub struct Poller<'a> {
     xid_prefix: String,
     /// When each XID that we cannot rule on was first seen.
     foreign: BTreeMap<String, Instant>,
+    opened: Instant,
     in_doubt: Alarm,
     undeliverable: Alarm,
 }
@@ -47,6 +48,7 @@ impl<'a> Poller<'a> {
             options: options(&source).clone(),
             xid_prefix: format!("aftercommit:{}:", catalog.identity.cluster_id),
             foreign: BTreeMap::new(),
+            opened: Instant::now(),
             in_doubt: run.alarm("in_doubt"),
             undeliverable: run.alarm("failed_events"),
         })
@@ -172,6 +174,8 @@ impl<'a> Poller<'a> {
         let since = |xid: &String| (xid.clone(), self.foreign.get(xid).copied().unwrap_or_else(Instant::now));
         self.foreign = pending.keys().map(since).collect();
         match self.foreign.iter().find(|(_, since)| since.elapsed() >= FOREIGN_PATIENCE) {
+            // They may be the very XIDs that an earlier run alerted.
+            None if !self.foreign.is_empty() && self.opened.elapsed() < 2 * FOREIGN_PATIENCE => {}
             None => self.in_doubt.clear(&self.run.cluster),
             Some((xid, _)) => self.in_doubt.raise(
                 &self.run.cluster,

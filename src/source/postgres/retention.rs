@@ -14,11 +14,17 @@ pub struct Retention {
     /// When the present window began, and its lowest sample.
     window: Option<(Instant, u64)>,
     last_low: Option<u64>,
+    windows: u32,
     rises: u32,
     growth: u64,
 }
 
 impl Retention {
+    /// Whether the lack of a warning means anything yet.
+    pub fn has_seen_enough(&self) -> bool {
+        self.windows > RISES
+    }
+
     /// Takes a sample, and says what is wrong if anything is.
     pub fn warning(&mut self, now: Instant, retained: u64, slot: &str) -> Option<String> {
         let (began, low) = self.window.get_or_insert((now, retained));
@@ -30,7 +36,7 @@ impl Retention {
                 Some(last) if low == last => {}
                 _ => (self.rises, self.growth) = (0, 0),
             }
-            self.window = None;
+            (self.window, self.windows) = (None, self.windows + 1);
         }
         (self.rises >= RISES && self.growth >= NOTABLE_GROWTH).then(|| {
             format!(

@@ -68,7 +68,8 @@ impl<'a> Tracker<'a> {
             self.run.update_status(|status| (status.lag_bytes, status.retained_wal_bytes) = (Some(lag), retained));
             match retention.warning(Instant::now(), retained.unwrap_or(0), &source.slot.name) {
                 Some(warning) => alarm.raise(&self.run.cluster, warning),
-                None => alarm.clear(&self.run.cluster),
+                None if retention.has_seen_enough() => alarm.clear(&self.run.cluster),
+                None => {}
             }
 
             tokio::time::sleep(SHORTEST_PAUSE).await;
@@ -186,7 +187,7 @@ impl<'a> Tracker<'a> {
         troubles.retain(|name, refusal| source.has_ever_captured(name) || !is_out_of_reach(refusal));
         let newest = troubles.iter().find(|(name, _)| !latest.troubles.contains_key(name));
         if newest.is_some() {
-            latest.alarm = self.run.alarm("table");
+            latest.alarm.rearm();
         }
         match newest.or(troubles.first_key_value()) {
             Some((name, refusal)) => {
