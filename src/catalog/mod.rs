@@ -157,6 +157,11 @@ impl Catalog {
         Ok(Arc::make_mut(&mut self.sources[name]))
     }
 
+    /// The placement of a listener or source, if it is on this member.
+    pub fn placement_on(&self, id: Id, member: &Name) -> Option<&Arc<Placement>> {
+        self.placements.get(&id).filter(|placement| placement.member == *member)
+    }
+
     /// The hosted tables whose changes go to a listener.
     pub fn tables_of<'a>(&'a self, listener: &'a ListenerDefinition) -> impl Iterator<Item = &'a Arc<TableDefinition>> {
         self.tables

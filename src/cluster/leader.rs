@@ -32,7 +32,7 @@ pub struct Leader {
 
 impl Cluster {
     /// `None` during an election. A leader that is out of reach stays until another is known.
-    pub fn watch_leader(&self) -> watch::Receiver<Option<Leader>> {
+    fn watch_leader(&self) -> watch::Receiver<Option<Leader>> {
         self.leader.subscribe()
     }
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::connect::choose;
 use crate::error::{Code, Error, Result};
-use crate::event::{Op, TableName};
+use crate::event::TableName;
 use crate::listener::program;
 use crate::sql::{CacheMode, MappingClauses};
 
@@ -74,19 +75,8 @@ pub async fn ask(listener_dir: &Path, command: &[String], table: &TableName) -> 
 impl Answer {
     /// Fails with what is wrong, in words.
     fn clauses(self) -> Result<MappingClauses, String> {
-        let operation = |word: String| match word.to_ascii_uppercase().as_str() {
-            "INSERT" => Ok(Op::Insert),
-            "UPDATE" => Ok(Op::Update),
-            "DELETE" => Ok(Op::Delete),
-            "TRUNCATE" => Ok(Op::Truncate),
-            _ => Err(word),
-        };
-        let mode = |word: String| match word.to_ascii_uppercase().as_str() {
-            "PUSH" => Ok(CacheMode::Push),
-            "INVALIDATE" => Ok(CacheMode::Invalidate),
-            "REFRESH" => Ok(CacheMode::Refresh),
-            _ => Err(word),
-        };
+        let operation = |word: String| choose(&word, &MappingClauses::OPERATIONS).ok_or(word);
+        let mode = |word: String| choose(&word, &CacheMode::NAMES).ok_or(word);
         let table = |name: String| MappingClauses::parse_table(&name).ok_or(format!("\"{name}\", which is no table"));
         let unknown = |word| format!("\"{word}\", which is no operation or mode");
         let is_blank = [&self.topic, &self.subject, &self.map].iter().any(|text| text.as_deref() == Some(""))

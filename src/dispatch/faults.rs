@@ -188,8 +188,8 @@ pub async fn watch(cluster: &Cluster, classes: &Classes) {
         }
         for (name, schemas) in touched.feeds {
             let earlier = standing.remove(&name);
-            let is_here = |id| catalog.placements.get(id).is_some_and(|placement| placement.member == *cluster.name());
-            let Some(listener) = catalog.listeners.get(&name).filter(|it| is_here(&it.id)) else { continue };
+            let is_here = |id| catalog.placement_on(id, cluster.name()).is_some();
+            let Some(listener) = catalog.listeners.get(&name).filter(|it| is_here(it.id)) else { continue };
             let mut it = earlier.filter(|it| it.listener == listener.id).unwrap_or_else(|| Standing {
                 listener: listener.id,
                 faults: BTreeMap::new(),

@@ -43,11 +43,8 @@ impl Mapping {
 
     /// `None` if the listener is not to get it.
     pub(super) fn event(&self, queued: Queued) -> Result<Option<Event>> {
-        let Queued { sequence, header, before, after } = queued;
-        let route = self.route.clone();
-        let mut event =
-            Event { sequence, route, header, before, after, possible_duplicate: false, precedes_copy: false };
-        if !self.sends(header.op) || !self.filter.as_ref().map_or(Ok(true), |filter| self.sift(filter, &mut event))? {
+        let mut event = queued.into_event(self.route.clone());
+        if !self.sends(event.op()) || !self.filter.as_ref().map_or(Ok(true), |filter| self.sift(filter, &mut event))? {
             return Ok(None);
         }
         if self.projection.is_some() {

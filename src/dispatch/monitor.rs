@@ -33,7 +33,7 @@ pub async fn watch(cluster: &Cluster, classes: &Classes) {
                 alarms: None,
                 private_dir: classes.setup(&catalog, listener, 0).private_dir,
             });
-            if catalog.placements.get(&listener.id).is_some_and(|placement| placement.member == *cluster.name()) {
+            if catalog.placement_on(listener.id, cluster.name()).is_some() {
                 let inherit = |kind| Alarm::new(cluster, format!("listener {}", listener.name), kind);
                 let alarms = watched.alarms.get_or_insert_with(|| ["waiting", "parked", "stale"].map(inherit));
                 let found = cluster.state().with_queue(listener.id, |queue| troubles(listener, queue));

@@ -155,10 +155,9 @@ fn rows_of(catalog: &Catalog, event: &Queued) -> Vec<RowId> {
 
 /// A parked event as it was queued, before mappings.
 pub fn parked_event(catalog: &Catalog, parked: &Parked) -> Event {
-    let Queued { sequence, header, before, after } =
-        Queued::all_of(&parked.change, parked.sequence).next().expect("one change is parked");
-    let route = Arc::new(Route { schema: catalog.schemas[&header.schema].clone(), ..Route::default() });
-    Event { sequence, route, header, before, after, possible_duplicate: false, precedes_copy: false }
+    let queued = Queued::all_of(&parked.change, parked.sequence).next().expect("one change is parked");
+    let route = Arc::new(Route { schema: catalog.schemas[&queued.header.schema].clone(), ..Route::default() });
+    queued.into_event(route)
 }
 
 /// `errorFile`: a line of JSON for each event.

@@ -29,7 +29,7 @@ pub struct Role {
 
 impl Role {
     pub fn of(catalog: &Catalog, listener: &Arc<ListenerDefinition>, member: &Name) -> Option<Role> {
-        let placement = catalog.placements.get(&listener.id).filter(|placement| placement.member == *member)?;
+        let placement = catalog.placement_on(listener.id, member)?;
         let mappings = catalog.mappings_of(&listener.name);
         Some(Role { listener: listener.clone(), placement_epoch: placement.epoch, mappings })
     }

@@ -1,9 +1,11 @@
 //! Reads a queue ahead of what is acknowledged.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use crate::error::Result;
 use crate::event::{Block, BlockBuilder, Change, Header, Row};
+use crate::format::{Event, Route};
 use crate::queue::{Piece, Queue};
 
 /// An event as it was queued, before mappings.
@@ -27,6 +29,11 @@ impl Queued {
 
     pub fn bytes(&self) -> usize {
         [&self.before, &self.after].into_iter().flatten().map(|row| row.encoded().len()).sum()
+    }
+
+    pub fn into_event(self, route: Arc<Route>) -> Event {
+        let Queued { sequence, header, before, after } = self;
+        Event { sequence, route, header, before, after, possible_duplicate: false, precedes_copy: false }
     }
 
     pub fn to_block(&self) -> Block {

@@ -87,6 +87,17 @@ pub struct Column {
     pub value_in_old_rows: Option<String>,
 }
 
+impl Column {
+    /// Its type, or for an array that of its elements.
+    pub fn scalar_oid(&self) -> u32 {
+        self.element.map_or(self.type_oid, |element| element.type_oid)
+    }
+
+    pub fn array_delimiter(&self) -> Option<u8> {
+        self.element.map(|element| element.delimiter)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Element {
     pub type_oid: u32,

@@ -9,12 +9,13 @@ use imbl::OrdMap;
 use jiff::tz::TimeZone;
 
 use super::hosted;
+use crate::connect::parse_boolean;
 use crate::error::{Code, Error, Result};
 use crate::table::time_zone;
 
 /// The release of PostgreSQL whose catalog queries clients should send.
 pub const SERVER_VERSION: &str = concat!("15.0 (aftercommit ", env!("CARGO_PKG_VERSION"), ")");
-pub const IDLE_TIMEOUT: &str = "idle_in_transaction_session_timeout";
+const IDLE_TIMEOUT: &str = "idle_in_transaction_session_timeout";
 const MAX_CUSTOM_SETTINGS: usize = 1000;
 
 enum Rule {
@@ -211,8 +212,9 @@ impl Rule {
         match self {
             Rule::Fixed => Err(Error::new(Code::from_text("55P02"), format!("parameter \"{name}\" cannot be changed"))),
             Rule::Text | Rule::Duration => Ok(value),
-            Rule::Boolean if among(&["on", "true", "yes", "1"]).is_some() => Ok("on"),
-            Rule::Boolean => among(&["off", "false", "no", "0"]).map(|_| "off").ok_or_else(|| invalid(name, value)),
+            Rule::Boolean => {
+                parse_boolean(value.trim()).map(|on| if on { "on" } else { "off" }).ok_or_else(|| invalid(name, value))
+            }
             Rule::OneOf(choices) => among(choices).ok_or_else(|| refused(&choices.join(" or "))),
             Rule::Only(spellings) => among(spellings).map(|_| default).ok_or_else(|| refused(&format!("'{default}'"))),
         }

@@ -71,8 +71,8 @@ impl Field {
     fn new(column: &Column) -> Field {
         Field {
             label: json::quoted(&column.name) + ":",
-            kind: Kind::of(column.element.map_or(column.type_oid, |element| element.type_oid)),
-            array_delimiter: column.element.map(|element| element.delimiter),
+            kind: Kind::of(column.scalar_oid()),
+            array_delimiter: column.array_delimiter(),
         }
     }
 }

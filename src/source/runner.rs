@@ -30,7 +30,7 @@ struct Role {
 /// Runs until `shutdown`.
 pub async fn run(cluster: Arc<Cluster>, classes: Classes, shutdown: CancellationToken) {
     let role = |catalog: &Catalog, source: &SourceDefinition| {
-        let placement = catalog.placements.get(&source.id).filter(|placement| placement.member == *cluster.name())?;
+        let placement = catalog.placement_on(source.id, cluster.name())?;
         Some((source.id, Role { epoch: placement.epoch, settings: source.settings() }))
     };
     let roles = |catalog: &Catalog| catalog.sources.values().filter_map(|source| role(catalog, source)).collect();

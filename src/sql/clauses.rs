@@ -30,6 +30,11 @@ pub enum CacheMode {
     Refresh,
 }
 
+impl CacheMode {
+    pub const NAMES: [(&str, CacheMode); 3] =
+        [("PUSH", CacheMode::Push), ("INVALIDATE", CacheMode::Invalidate), ("REFRESH", CacheMode::Refresh)];
+}
+
 /// The clauses of one `SOURCE` entry in `MAPPINGS`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MappingClauses {
@@ -51,6 +56,10 @@ pub struct MappingClauses {
 }
 
 impl MappingClauses {
+    /// What `OPERATIONS` may list.
+    pub const OPERATIONS: [(&str, Op); 4] =
+        [("INSERT", Op::Insert), ("UPDATE", Op::Update), ("DELETE", Op::Delete), ("TRUNCATE", Op::Truncate)];
+
     /// `schema.name` or `name` in one value. Each part folds to lower case unless it is in double quotes.
     pub fn parse_table(text: &str) -> Option<TableName> {
         let (mut parts, mut quoted) = (vec![String::new()], false);

@@ -49,7 +49,7 @@ pub fn statements(text: &str) -> Result<Vec<Piece>> {
     Ok(pieces)
 }
 
-pub fn is_space(character: char) -> bool {
+fn is_space(character: char) -> bool {
     character.is_whitespace() || character == '\u{feff}'
 }
 

@@ -104,13 +104,10 @@ impl RecordWriter {
         Ok(writer)
     }
 
-    pub fn write_bytes(&mut self, payload: &[u8]) -> Result<()> {
-        self.put(&RecordHeader::of(payload).encode())?;
-        self.put(payload)
-    }
-
     pub fn write(&mut self, value: &impl Serialize) -> Result<()> {
-        self.write_bytes(&encode(value))
+        let payload = encode(value);
+        self.put(&RecordHeader::of(&payload).encode())?;
+        self.put(&payload)
     }
 
     /// Makes the content durable. The file's name is not, until its directory is synced.
@@ -136,12 +133,8 @@ impl RecordReader {
         Ok(RecordReader { path: path.to_owned(), file })
     }
 
-    pub fn read_bytes(&mut self) -> Result<Vec<u8>> {
-        read_record(&self.path, &mut self.file)
-    }
-
     pub fn read<T: DeserializeOwned>(&mut self) -> Result<T> {
-        let payload = self.read_bytes()?;
+        let payload = read_record(&self.path, &mut self.file)?;
         decode(&self.path, &payload)
     }
 }

@@ -88,7 +88,7 @@ impl<'a> Digester<'a> {
             oid::DATE | oid::TIMESTAMP | oid::TIMESTAMPTZ if text.contains(&b':') => {
                 self.hasher.hash_one(value::timestamp(text)?)
             }
-            oid::DATE => self.hasher.hash_one(value::date(text)?.checked_mul(86_400_000_000)?),
+            oid::DATE => self.hasher.hash_one(value::date(text)?.checked_mul(value::MICROS_A_DAY)?),
             oid::TIME => self.hasher.hash_one(value::time(text)?),
             oid::BPCHAR => self.hasher.hash_one(text_of(text)?.trim_end_matches(' ')),
             oid::JSON | oid::JSONB => self.hash_json(serde_json::from_slice(text).ok()?, DEEPEST_JSON)?,

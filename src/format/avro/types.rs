@@ -37,7 +37,7 @@ pub struct Type {
 
 impl Type {
     pub fn of(column: &Column) -> Type {
-        let kind = match column.element.map_or(column.type_oid, |element| element.type_oid) {
+        let kind = match column.scalar_oid() {
             oid::BOOL => Kind::Boolean,
             oid::INT2 | oid::INT4 => Kind::Int,
             oid::INT8 | oid::OID => Kind::Long,
@@ -55,7 +55,7 @@ impl Type {
             oid::TIMESTAMPTZ => Kind::Timestamp("timestamp-micros"),
             _ => Kind::String,
         };
-        Type { kind, array_delimiter: column.element.map(|element| element.delimiter) }
+        Type { kind, array_delimiter: column.array_delimiter() }
     }
 
     /// Whether PostgreSQL has values of the type that Avro's has not.

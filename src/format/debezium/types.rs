@@ -57,7 +57,7 @@ pub struct Type {
 
 impl Type {
     pub fn of(column: &Column, decimals: Decimals) -> Type {
-        let type_oid = column.element.map_or(column.type_oid, |element| element.type_oid);
+        let type_oid = column.scalar_oid();
         let modifier = column.type_modifier;
         let in_millis = (0..=3).contains(&modifier);
         let kind = match type_oid {
@@ -96,11 +96,7 @@ impl Type {
                 _ => Kind::Text(None),
             },
         };
-        Type {
-            kind,
-            is_money: type_oid == oid::MONEY,
-            array_delimiter: column.element.map(|element| element.delimiter),
-        }
+        Type { kind, is_money: type_oid == oid::MONEY, array_delimiter: column.array_delimiter() }
     }
 
     /// `None` if the encoding cannot hold the value.

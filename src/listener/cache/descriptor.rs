@@ -11,13 +11,13 @@ use base64::prelude::BASE64_STANDARD;
 use roxmltree::{Document, Node};
 
 use super::server::{PORT, Server};
-use super::settings::{MODES, NamedMap, WRITE_BEHIND_FORM, WriteBehind};
+use super::settings::{NamedMap, WRITE_BEHIND_FORM, WriteBehind};
 use crate::catalog::MappingEntry;
 use crate::connect::tls::Tls;
 use crate::connect::{Host, Keys, Login, Params, choose, expand, invalid, parse_boolean, read_small_file};
 use crate::error::{Code, Error, Result};
 use crate::listener::Setup;
-use crate::sql::{MappingClauses, Pattern};
+use crate::sql::{CacheMode, MappingClauses, Pattern};
 
 /// Each element's name, its children, the attributes that are used, and those that only Java can use.
 type Form = (&'static str, &'static [&'static str], &'static [&'static str], &'static [&'static str]);
@@ -214,7 +214,7 @@ impl Reader<'_> {
         let sent = key.iter().filter(|(name, _)| !is_value(name)).chain(&value).cloned().collect();
         let clauses = MappingClauses {
             map: Some(prefix.clone()),
-            mode: typed(mapping, "mode", "PUSH, INVALIDATE or REFRESH", |text| choose(text, &MODES))?,
+            mode: typed(mapping, "mode", "PUSH, INVALIDATE or REFRESH", |text| choose(text, &CacheMode::NAMES))?,
             convert_to_upsert: typed(mapping, "convertToUpsert", "true or false", parse_boolean)?,
             key: (!key.is_empty()).then(|| key.iter().map(|(name, _)| name.clone()).collect()),
             columns: (!value.is_empty()).then_some(sent),

@@ -53,6 +53,6 @@ impl Claim {
 
     /// Under its present name or an earlier one.
     pub fn is_of(&self, schema: &Schema) -> bool {
-        self.table == schema.table || schema.former_names.contains(&self.table)
+        schema.names().any(|name| *name == self.table)
     }
 }

@@ -25,9 +25,6 @@ pub const KEYS: Keys = Keys {
     ..Keys::NONE
 };
 
-pub const MODES: [(&str, CacheMode); 3] =
-    [("PUSH", CacheMode::Push), ("INVALIDATE", CacheMode::Invalidate), ("REFRESH", CacheMode::Refresh)];
-
 pub const WRITE_BEHIND_FORM: &str = "T<seconds>, C<count> or both, such as T20;C250";
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 30;
@@ -91,7 +88,7 @@ impl Settings {
         let timeout = params.number("transactionTimeout")?.or(described.timeout_seconds).filter(|seconds| *seconds > 0);
         Ok(Settings {
             servers: described.servers,
-            mode: params.choice("mode", &MODES)?.unwrap_or(CacheMode::Push),
+            mode: params.choice("mode", &CacheMode::NAMES)?.unwrap_or(CacheMode::Push),
             convert_to_upsert: params.boolean("convertToUpsert")?.unwrap_or(false),
             ttl_seconds: params.number("ttl")?.unwrap_or(0),
             timeout: Duration::from_secs(timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into()),

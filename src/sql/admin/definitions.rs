@@ -115,10 +115,13 @@ const SOURCE_OPTIONS: &Grammar<SourceOption> = &[
     ("SNAPSHOT", |reader| reader.boolean().map(SourceOption::Snapshot)),
     ("POLLPERIOD", |reader| positive(reader).map(SourceOption::PollPeriod)),
     ("POLLQUANTITY", |reader| positive(reader).map(SourceOption::PollQuantity)),
-    ("DELIVERYTYPE", |reader| Ok(SourceOption::Ordered(choice(reader, &["ORDERED", "UNORDERED"])? == "ORDERED"))),
+    ("DELIVERYTYPE", |reader| named(reader, [("ORDERED", true), ("UNORDERED", false)]).map(SourceOption::Ordered)),
     ("ASSUREDONCEDELIVERY", |reader| reader.boolean().map(SourceOption::AssuredOnce)),
     ("FILTERFUTUREEVENTS", |reader| reader.boolean().map(SourceOption::FilterFutureEvents)),
 ];
+
+const SOURCE_TYPES: [(&str, SourceType); 3] =
+    [("postgres", SourceType::Postgres), ("postgresql", SourceType::Postgres), ("eventtable", SourceType::EventTable)];
 
 const KINDS: [&str; 4] = ["ASYNCEVENTLISTENER", "DISKSTORE", "SOURCE", "USER"];
 
@@ -172,10 +175,7 @@ pub fn parse(reader: &mut Reader) -> Result<Option<Definition>> {
         ("CREATE", _) => {
             reader.symbol(Token::LParen)?;
             reader.one_of("SOURCETYPE", &["SOURCETYPE"])?;
-            let source_type = match choice(reader, &["postgres", "postgresql", "eventtable"])? {
-                "eventtable" => SourceType::EventTable,
-                _ => SourceType::Postgres,
-            };
+            let source_type = named(reader, SOURCE_TYPES)?;
             let settings = required_settings(reader, SOURCE_OPTIONS)?;
             Definition::CreateSource { name, if_not_exists, source_type, settings: source_clauses(reader, settings)? }
         }
@@ -308,11 +308,7 @@ fn user(reader: &mut Reader, name: String, create: Option<bool>) -> Result<Defin
         if once(reader, "PASSWORD or ROLE", &["PASSWORD", "ROLE"], &mut given)? == "PASSWORD" {
             password = if create.is_some() && reader.word("NULL") { None } else { Some(reader.string()?) };
         } else {
-            role = Some(match choice(reader, &["admin", "writer", "monitor"])? {
-                "admin" => Role::Admin,
-                "writer" => Role::Writer,
-                _ => Role::Monitor,
-            });
+            role = Some(named(reader, [Role::Admin, Role::Writer, Role::Monitor].map(|role| (role.name(), role)))?);
         }
     }
     let Some(if_not_exists) = create else { return Ok(Definition::AlterUser { name, password, role }) };
@@ -322,11 +318,11 @@ fn user(reader: &mut Reader, name: String, create: Option<bool>) -> Result<Defin
     Ok(Definition::CreateUser { name, if_not_exists, password, role: role.unwrap_or_default() })
 }
 
-/// One of `words`, with or without quotes.
-pub(super) fn choice<'w>(reader: &mut Reader, words: &[&'w str]) -> Result<&'w str> {
-    let wrong = reader.expected(&format!("one of {}", words.join(", ")));
+/// What one of these words stands for. It may be in quotes.
+pub(super) fn named<T, const N: usize>(reader: &mut Reader, choices: [(&str, T); N]) -> Result<T> {
+    let wrong = reader.expected(&format!("one of {}", choices.each_ref().map(|(word, _)| *word).join(", ")));
     let found = reader.value("").map_err(|_| wrong.clone())?;
-    words.iter().copied().find(|word| word.eq_ignore_ascii_case(found.trim())).ok_or(wrong)
+    choices.into_iter().find(|(word, _)| word.eq_ignore_ascii_case(found.trim())).map(|(_, value)| value).ok_or(wrong)
 }
 
 pub(super) fn positive(reader: &mut Reader) -> Result<u32> {

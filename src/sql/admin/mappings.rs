@@ -6,9 +6,9 @@
 use sqlparser::tokenizer::Token;
 
 use super::Definition;
-use super::definitions::{choice, once, positive};
+use super::definitions::{named, once, positive};
 use crate::error::{Code, Error, Result};
-use crate::event::{Op, TableName};
+use crate::event::TableName;
 use crate::sql::{CacheMode, MappingClauses, MappingOptions, Name, Pattern, Reader, hosted};
 
 #[derive(Debug, Default, PartialEq)]
@@ -132,10 +132,10 @@ fn clauses(reader: &mut Reader) -> Result<MappingClauses> {
             "TABLE" => clauses.table = Some(table(reader)?),
             "KEY" => clauses.key = Some(reader.list(column)?),
             "COLUMNS" => clauses.columns = Some(reader.list(renamed_column)?),
-            "OPERATIONS" => clauses.operations = Some(reader.list(operation)?),
+            "OPERATIONS" => clauses.operations = Some(reader.list(|reader| named(reader, MappingClauses::OPERATIONS))?),
             "WHERE" => clauses.filter = Some(filter(reader)?),
-            "MODE" => clauses.mode = Some(mode(reader)?),
-            _ => clauses.convert_to_upsert = Some(choice(reader, &["TRUE", "FALSE"])? == "TRUE"),
+            "MODE" => clauses.mode = Some(named(reader, CacheMode::NAMES)?),
+            _ => clauses.convert_to_upsert = Some(named(reader, [("TRUE", true), ("FALSE", false)])?),
         }
     }
     Ok(clauses)
@@ -164,23 +164,6 @@ fn column(reader: &mut Reader) -> Result<String> {
 fn renamed_column(reader: &mut Reader) -> Result<(String, String)> {
     let name = column(reader)?;
     Ok((name.clone(), if reader.word("AS") { column(reader)? } else { name }))
-}
-
-fn operation(reader: &mut Reader) -> Result<Op> {
-    Ok(match choice(reader, &["INSERT", "UPDATE", "DELETE", "TRUNCATE"])? {
-        "INSERT" => Op::Insert,
-        "UPDATE" => Op::Update,
-        "DELETE" => Op::Delete,
-        _ => Op::Truncate,
-    })
-}
-
-fn mode(reader: &mut Reader) -> Result<CacheMode> {
-    Ok(match choice(reader, &["PUSH", "INVALIDATE", "REFRESH"])? {
-        "PUSH" => CacheMode::Push,
-        "INVALIDATE" => CacheMode::Invalidate,
-        _ => CacheMode::Refresh,
-    })
 }
 
 fn filter(reader: &mut Reader) -> Result<String> {
