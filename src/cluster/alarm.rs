@@ -1,4 +1,4 @@
-//! Trouble that lasts: how often it is alerted, and how often it is retried.
+//! Alerts for trouble that lasts, and for its end.
 
 use std::time::{Duration, Instant};
 
@@ -48,22 +48,5 @@ impl Alarm {
         let (subject, kind) = (self.subject.clone(), self.kind.into());
         // Without a quorum the log line is all there can be.
         drop(cluster.propose(Command::Alert(Alert { time: now(), subject, kind, message, resolved })));
-    }
-}
-
-/// Pauses that double from 50 ms to 5 s.
-#[derive(Default)]
-pub struct Backoff {
-    failures: u32,
-}
-
-impl Backoff {
-    pub fn next_pause(&mut self) -> Duration {
-        self.failures = (self.failures + 1).min(8);
-        Duration::from_millis(25 << self.failures).min(Duration::from_secs(5))
-    }
-
-    pub fn reset(&mut self) {
-        self.failures = 0;
     }
 }

@@ -8,6 +8,7 @@
 //! live, and `placement` who runs each listener and source.
 
 mod alarm;
+mod backoff;
 mod config;
 mod journal;
 mod leader;
@@ -33,7 +34,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-pub use alarm::{Alarm, Backoff};
+pub use alarm::Alarm;
+pub use backoff::Backoff;
 pub use config::{Config, SECRET_VARIABLE};
 pub use leader::Leader;
 pub use membership::MemberView;

@@ -15,6 +15,8 @@ mod url;
 
 use std::time::Duration;
 
+use tokio::io::{AsyncRead, AsyncWrite};
+
 pub use self::params::{Login, Params, choose, expand, parse_boolean, read_small_file};
 pub use self::parts::Keys;
 pub use self::url::{Host, Url, redact_url};
@@ -28,6 +30,10 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long a connection is silent before TCP probes it.
 const KEEPALIVE: Duration = Duration::from_secs(30);
+
+/// A socket, with or without TLS.
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// A parameter or setting that cannot be used.
 pub fn invalid(message: impl Into<String>) -> Error {

@@ -11,7 +11,7 @@ use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_postgres::config::{ChannelBinding, SslMode, TargetSessionAttrs};
 use tokio_postgres::{Client, Config};
@@ -19,7 +19,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_rustls::TlsConnector;
 
 use super::tls::{Tls, Verify, server_end_point};
-use super::{CONNECT_TIMEOUT, Host, KEEPALIVE, Params, Url, causes, invalid, timed_out};
+use super::{CONNECT_TIMEOUT, Host, KEEPALIVE, Params, Stream, Url, causes, invalid, timed_out};
 use crate::error::{Code, Error, Result};
 use crate::event::TableName;
 
@@ -87,10 +87,6 @@ pub struct Endpoint {
     tls: Tls,
     timeout: Duration,
 }
-
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// A connection on which TLS is settled, and whose next message is the start-up message.
 pub struct Raw {

@@ -7,6 +7,7 @@ pub mod cache;
 mod classes;
 pub mod database;
 mod file;
+mod http;
 mod kafka;
 pub mod program;
 mod webhook;

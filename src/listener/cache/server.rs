@@ -10,9 +10,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::connect::postgres::Stream;
 use crate::connect::tls::{Tls, Verify};
-use crate::connect::{CONNECT_TIMEOUT, Host, Login, Params, Url, causes, invalid, timed_out};
+use crate::connect::{CONNECT_TIMEOUT, Host, Login, Params, Stream, Url, causes, invalid, timed_out};
 use crate::error::{Code, Error, Result};
 use crate::listener::Failure;
 

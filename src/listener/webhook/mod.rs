@@ -1,6 +1,5 @@
 //! `Webhook`: POSTs each batch as a JSON array, one request at a time, so that they stay in order.
 
-pub(super) mod http;
 mod signature;
 
 use std::collections::BTreeMap;
@@ -13,6 +12,7 @@ use signature::Signer;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::http;
 use super::{Batch, Event, Failure, Listener, Progress, Resume, Setup, async_trait};
 use crate::connect::{CONNECT_TIMEOUT, Keys, Params, causes, invalid};
 use crate::error::{Code, Error, Result};

@@ -11,8 +11,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 
 use super::cursor::{Cursor, malformed};
 use super::pgoutput::EPOCH;
-use crate::connect::CONNECT_TIMEOUT;
-use crate::connect::postgres::{Endpoint, NO_NEWER_TIMEOUTS, Raw, Stream};
+use crate::connect::postgres::{Endpoint, NO_NEWER_TIMEOUTS, Raw};
+use crate::connect::{CONNECT_TIMEOUT, Stream};
 use crate::error::{Code, Error, Result};
 use crate::event::now;
 

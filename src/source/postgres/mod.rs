@@ -15,6 +15,7 @@ mod cursor;
 mod decoder;
 mod direct;
 mod history;
+mod judge;
 mod marker;
 mod outbox;
 mod pace;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::connect::{Params, causes, invalid};
 use crate::error::{Code, Error, Result};
 use crate::listener::Failure;
-use crate::listener::webhook::http;
+use crate::listener::http;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
