@@ -38,7 +38,6 @@ pub use alarm::Alarm;
 pub use backoff::Backoff;
 pub use config::{Config, SECRET_VARIABLE};
 pub use leader::Leader;
-pub use membership::MemberView;
 use openraft::RaftMetrics;
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::type_config::alias::WatchReceiverOf;

@@ -12,5 +12,5 @@ pub mod verify;
 pub use interrupt::{Canceller, shutting_down};
 pub use outcome::{Description, Field, Notice, Outcome};
 pub use session::{Login, Prepared, Services, Session};
-pub use settings::{SERVER_VERSION, Settings};
+pub use settings::Settings;
 pub use transaction::Status;

@@ -14,7 +14,7 @@ use crate::error::{Code, Error, Result};
 use crate::table::time_zone;
 
 /// The release of PostgreSQL whose catalog queries clients should send.
-pub const SERVER_VERSION: &str = concat!("15.0 (aftercommit ", env!("CARGO_PKG_VERSION"), ")");
+const SERVER_VERSION: &str = concat!("15.0 (aftercommit ", env!("CARGO_PKG_VERSION"), ")");
 const IDLE_TIMEOUT: &str = "idle_in_transaction_session_timeout";
 const MAX_CUSTOM_SETTINGS: usize = 1000;
 

@@ -85,10 +85,6 @@ impl RowJson {
         RowJson(schema.columns.iter().map(Field::new).collect())
     }
 
-    pub fn write(&self, row: &Row, out: &mut Vec<u8>) {
-        self.write_cells(row.cells().enumerate(), out);
-    }
-
     /// Takes each cell with the position of its column. Returns whether all of them were sent.
     pub fn write_cells<'a>(&self, cells: impl Iterator<Item = (usize, Cell<'a>)>, out: &mut Vec<u8>) -> bool {
         let mut complete = true;

@@ -6,7 +6,7 @@ mod cli;
 mod config;
 mod data_dir;
 mod first_start;
-pub mod http;
+mod http;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;

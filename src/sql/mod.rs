@@ -1,8 +1,8 @@
 //! Text to statements.
 //!
-//! A text is cut into statements first, and each is then read alone by sqlparser, so that neither
-//! a `COPY` nor an `END` can swallow what follows it. Statements may hold passwords: a syntax error
-//! gives a position and what was expected there, and never quotes what it found.
+//! A text is cut into statements first. sqlparser makes tokens of each, and the grammars of `admin`,
+//! `session` and `hosted` read them. Statements may hold passwords: a syntax error gives a position
+//! and what was expected there, and never quotes what it found.
 
 pub mod admin;
 mod clauses;

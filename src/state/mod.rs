@@ -29,8 +29,8 @@ pub use transfer::Import;
 
 use crate::catalog::{Catalog, CatalogStore, Id};
 use crate::error::{Error, Result};
-pub use crate::queue::{Acknowledgement, Part, WantedCopy};
 use crate::queue::{Disks, Parked, Queue};
+pub use crate::queue::{Part, WantedCopy};
 use crate::sql::Name;
 use crate::storage::{self, Format, RecordReader, RecordWriter};
 use crate::table::Tables;

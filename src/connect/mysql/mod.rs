@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 
-pub use self::values::{Kind, Table, TableColumn, describe};
+pub use self::values::{Kind, TableColumn, describe};
 use super::tls::{self, Tls, Verify};
 use super::{CONNECT_TIMEOUT, Host, KEEPALIVE, Login, Params, Url, all_failed, causes, invalid, timed_out};
 use crate::error::{Code, Error, Result};

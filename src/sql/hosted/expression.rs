@@ -10,7 +10,7 @@ use crate::error::{Code, Error, Result};
 use crate::sql::Reader;
 use crate::sql::reader::string_of;
 
-pub const MAX_DEPTH: usize = 100;
+const MAX_DEPTH: usize = 100;
 
 /// Functions that are written without parentheses.
 const NILADIC: &[&str] = &[

@@ -12,7 +12,7 @@ mod rows;
 mod types;
 
 pub use ast::*;
-pub use expression::{MAX_DEPTH, parse_expr};
+pub use expression::parse_expr;
 pub use names::{MAX_NAME_BYTES, quote};
 use sqlparser::tokenizer::Token;
 pub use types::{Type, TypeName};
