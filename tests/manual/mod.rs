@@ -2,6 +2,7 @@
 
 mod alone;
 mod databases;
+mod layers;
 
 use std::collections::BTreeSet;
 use std::process::Command;
