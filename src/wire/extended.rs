@@ -16,6 +16,9 @@ use crate::sql::session::Statement as Control;
 
 /// Of prepared statements, and of portals.
 const MAX_NAMED: usize = 100_000;
+/// How many statements, of at most how many bytes, are kept in case the client parses them again.
+const MAX_RECENT: usize = 64;
+const MAX_RECENT_BYTES: usize = 2 << 10;
 
 /// `None` is the empty query.
 #[derive(Clone)]
@@ -44,6 +47,8 @@ struct Portal {
 pub struct Named {
     statements: HashMap<String, Statement>,
     portals: HashMap<String, Portal>,
+    /// By what followed the name in their Parse. Many drivers send the same one before each execution.
+    recent: HashMap<Vec<u8>, Arc<Prepared>>,
     parameters: RowBuilder,
     scratch: Vec<u8>,
 }
@@ -68,6 +73,15 @@ impl Named {
             _ => {}
         }
         Ok(())
+    }
+
+    fn remember(&mut self, request: &[u8], prepared: &Arc<Prepared>) {
+        if request.len() <= MAX_RECENT_BYTES {
+            if self.recent.len() >= MAX_RECENT {
+                self.recent.clear();
+            }
+            self.recent.insert(request.into(), prepared.clone());
+        }
     }
 
     fn statement(&self, name: &str) -> Result<&Statement> {
@@ -110,24 +124,29 @@ impl Named {
 
 impl Connection<'_> {
     pub async fn parse(&mut self, mut fields: Fields<'_>) -> Result<()> {
-        let (name, text) = (fields.string()?, fields.string()?);
+        let name = fields.string()?;
+        let (request, text) = (fields.0, fields.string()?);
         let oids: Vec<u32> =
             (0..fields.u16()?).map(|_| fields.array().map(u32::from_be_bytes)).collect::<Result<_>>()?;
         fields.end()?;
         make_room(&mut self.named.statements, name, "prepared statement", Code::DUPLICATE_STATEMENT)?;
+        let prepared = match self.named.recent.get(request).filter(|recent| self.session.is_as_new(recent)) {
+            Some(recent) => Some(recent.clone()),
+            None => self.prepare(text, &oids).await?.inspect(|prepared| self.named.remember(request, prepared)),
+        };
+        self.named.statements.insert(name.into(), Statement(prepared));
+        self.socket.replies.signal(Signal::ParseComplete);
+        Ok(())
+    }
+
+    async fn prepare(&mut self, text: &str, oids: &[u32]) -> Result<Option<Arc<Prepared>>> {
         let mut statements = self.session.parse(text)?;
         if statements.len() > 1 {
             return Err(Error::new(Code::SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement"));
         }
-        let prepared = match statements.pop() {
-            Some(statement) => {
-                Some(self.socket.during(&self.canceller, pin!(self.session.prepare(statement, &oids))).await?)
-            }
-            None => None,
-        };
-        self.named.statements.insert(name.into(), Statement(prepared.map(Arc::new)));
-        self.socket.replies.signal(Signal::ParseComplete);
-        Ok(())
+        let Some(statement) = statements.pop() else { return Ok(None) };
+        let prepared = self.socket.during(&self.canceller, pin!(self.session.prepare(statement, oids))).await?;
+        Ok(Some(Arc::new(prepared)))
     }
 
     pub fn bind(&mut self, mut fields: Fields) -> Result<()> {

@@ -4,7 +4,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::raw::*;
-use crate::support::{Postgres, Server, eventually};
+use crate::support::{Client, Postgres, Server, eventually};
 
 /// Sends each batch to both servers, which must reply alike.
 async fn replies_equal_postgres(batches: Vec<Vec<Vec<u8>>>) {
@@ -164,6 +164,30 @@ async fn a_statement_whose_columns_have_changed_is_refused_rather_than_misread()
     let statement = client.prepare("SELECT * FROM t").await.unwrap();
     client.run("DROP TABLE t; CREATE TABLE t (id real); INSERT INTO t VALUES (1)").await;
     assert_eq!(client.query(&statement, &[]).await.unwrap_err().code().unwrap().code(), "0A000");
+}
+
+#[tokio::test]
+async fn a_statement_that_is_parsed_again_follows_the_tables_the_search_path_and_the_role() {
+    let server = Server::start().await;
+    let admin = server.client().await;
+    admin.run("CREATE TABLE t (a int); CREATE SCHEMA s; CREATE TABLE s.t (c int)").await;
+    admin.run("CREATE USER w PASSWORD 'pw' ROLE writer").await;
+    let writer = Client::connect(&server.url_as("w", "pw")).await;
+    let columns = async || match writer.prepare("SELECT * FROM t").await {
+        Ok(statement) => statement.columns().iter().map(|column| column.name()).collect(),
+        Err(error) => error.code().unwrap().code().to_owned(),
+    };
+    assert_eq!([columns().await, columns().await], ["a", "a"]);
+    admin.run("ALTER TABLE t ADD b int").await;
+    writer.run("SELECT * FROM t").await;
+    assert_eq!(columns().await, "ab");
+    writer.run("SET search_path = s").await;
+    assert_eq!(columns().await, "c");
+    writer.error("BEGIN; SELECT 1 / 0").await;
+    assert_eq!(columns().await, "25P02");
+    writer.run("ROLLBACK").await;
+    admin.run("ALTER USER w ROLE monitor").await;
+    assert_eq!(columns().await, "42501");
 }
 
 async fn cancel(server: &Server, key: &[u8]) {

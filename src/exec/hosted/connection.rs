@@ -31,6 +31,8 @@ pub struct Prepared {
     pub(super) id: u64,
     pub(super) statement: Statement,
     pub(super) was_forwarded: AtomicBool,
+    /// The one that `description` is of, and the latest.
+    first_plan: Arc<Plan>,
     plan: Mutex<Arc<Plan>>,
 }
 
@@ -72,7 +74,16 @@ impl Connection {
             plan = self.plan(&statement, parameter_oids);
         }
         let (plan, id, was_forwarded) = (plan?, NEXT_ID.fetch_add(1, Relaxed), AtomicBool::new(false));
-        Ok(Prepared { description: plan.description.clone(), id, statement, was_forwarded, plan: Mutex::new(plan) })
+        let (description, first_plan) = (plan.description.clone(), plan.clone());
+        Ok(Prepared { description, id, statement, was_forwarded, first_plan, plan: Mutex::new(plan) })
+    }
+
+    /// Whether preparing it again would give the same. Only the leader is sure to know every definition.
+    pub fn is_as_new(&self, prepared: &Prepared) -> bool {
+        let cluster = &self.engine.cluster;
+        cluster.leading_term().is_some()
+            && prepared.first_plan.is_current(cluster.state().catalog_edits(), &self.settings)
+            && self.authorize(&prepared.statement).is_ok()
     }
 
     fn plan(&self, statement: &Statement, parameter_oids: &[u32]) -> Result<Arc<Plan>> {
@@ -95,7 +106,7 @@ impl Connection {
             _ => return Ok(()),
         };
         if self.settings.role < role {
-            let (user, role) = (&self.settings.user, format!("{role:?}").to_lowercase());
+            let (user, role) = (&self.settings.user, role.name());
             return Err(Error::new(Code::INSUFFICIENT_PRIVILEGE, format!("permission denied to {action}")).with_hint(
                 format!("It takes the role {role}, which an admin can give: ALTER USER \"{user}\" ROLE {role}."),
             ));

@@ -164,6 +164,12 @@ impl Session {
         Ok(Prepared { description, plan, offset })
     }
 
+    /// Whether preparing its text again would give the same.
+    pub fn is_as_new(&mut self, statement: &Prepared) -> bool {
+        let Plan::Hosted { prepared, defines: false } = &statement.plan else { return false };
+        self.check_can_run(None).is_ok() && self.transaction.hosted.is_as_new(prepared)
+    }
+
     /// `parameters` are PostgreSQL's text.
     pub async fn execute(&mut self, statement: &Prepared, parameters: &Row) -> Result<Outcome> {
         self.check_can_run(statement.control())?;
