@@ -97,9 +97,16 @@ async fn a_failed_write_stops_the_server_and_loses_nothing_that_was_acknowledged
 #[tokio::test]
 async fn a_failed_sync_stops_the_server_before_the_commit_is_acknowledged() {
     const FAILING_DISK: &str = r#"
+        #define _GNU_SOURCE
         #include <errno.h>
+        #include <fcntl.h>
+        #include <sys/syscall.h>
         #include <unistd.h>
-        int fdatasync(int file) { return access("broken", F_OK) ? fsync(file) : (errno = EIO, -1); }
+        ssize_t pwrite64(int file, const void *bytes, size_t count, off64_t offset) {
+            ssize_t written = syscall(SYS_pwrite64, file, bytes, count, offset);
+            int syncs = fcntl(file, F_GETFL) & O_DSYNC;
+            return syncs && !access("broken", F_OK) ? (errno = EIO, -1) : written;
+        }
     "#;
     let server = Server::stopped();
     let (library, mut compile) = (server.path("disk.so"), std::process::Command::new("cc"));

@@ -5,8 +5,10 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
+
+use rustix::fs::OFlags;
 
 /// Direct writes need their offset, their length and their memory to be aligned.
 const BLOCK_BYTES: usize = 4096;
@@ -14,6 +16,8 @@ const BLOCK_BYTES: usize = 4096;
 const SMALL_WRITE_BYTES: usize = 32 << 10;
 const ZEROS_AHEAD_BYTES: usize = 256 << 10;
 const KEPT_BUFFER_BYTES: usize = 2 << 20;
+/// With `O_DSYNC` a write is its own `fdatasync`, which is quicker. Other systems may not flush the disk's cache for it.
+const WRITES_SYNC: bool = cfg!(target_os = "linux");
 
 pub struct Tail {
     file: File,
@@ -28,7 +32,8 @@ pub struct Tail {
 impl Tail {
     /// Makes the file durably end at `end`.
     pub fn cut(path: &Path, end: u64) -> io::Result<Tail> {
-        let file = File::options().read(true).write(true).open(path)?;
+        let flags = if WRITES_SYNC { OFlags::DSYNC } else { OFlags::empty() };
+        let file = File::options().read(true).write(true).custom_flags(flags.bits() as i32).open(path)?;
         file.set_len(end)?;
         file.sync_data()?;
         let mut buffer = vec![0; end as usize % BLOCK_BYTES];
@@ -56,7 +61,9 @@ impl Tail {
             self.start = aligned;
         }
         self.file.write_all_at(&self.buffer[aligned..aligned + padded], self.offset)?;
-        self.file.sync_data()?;
+        if !WRITES_SYNC {
+            self.file.sync_data()?;
+        }
 
         let full = used - used % BLOCK_BYTES;
         (self.length, self.offset) = (self.length.max(self.offset + padded as u64), self.offset + full as u64);
@@ -69,7 +76,7 @@ impl Tail {
 
 #[cfg(target_os = "linux")]
 fn bypass_cache(file: &File) {
-    use rustix::fs::{AtFlags, OFlags, StatxFlags, fcntl_setfl, statx};
+    use rustix::fs::{AtFlags, StatxFlags, fcntl_setfl, statx};
 
     // The alignments are 0 where direct writes are not supported.
     let found = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN);
