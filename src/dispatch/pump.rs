@@ -24,7 +24,9 @@ use crate::state::DeliveryStep;
 /// A batch closes once its rows take this much, whatever `BATCHSIZE` says.
 const BATCH_BYTES: usize = 16 << 20;
 /// The least time between flushes, if `BATCHTIMEINTERVAL` allows, so that under load one serves many batches.
-const FLUSH_GAP: Duration = Duration::from_millis(50);
+const FLUSH_GAP: Duration = Duration::from_millis(20);
+/// The same while the next batch is gathering already.
+const BUSY_FLUSH_GAP: Duration = Duration::from_millis(100);
 /// While events gather, the queue is looked at this often, and not at each commit. What falls due does not wait.
 const GATHERING_PAUSE: Duration = Duration::from_millis(4);
 const IDLE_EVERY: Duration = Duration::from_secs(1);
@@ -77,7 +79,7 @@ pub struct Pump<'a> {
     pub last_batch_was_careful: bool,
     in_transaction: bool,
     waiting_since: Option<Instant>,
-    next_flush: Instant,
+    flushed: Option<Instant>,
 }
 
 impl<'a> Pump<'a> {
@@ -105,7 +107,7 @@ impl<'a> Pump<'a> {
             last_batch_was_careful: false,
             in_transaction: false,
             waiting_since: None,
-            next_flush: Instant::now(),
+            flushed: None,
         }
     }
 
@@ -144,7 +146,7 @@ impl<'a> Pump<'a> {
             tokio::task::consume_budget().await;
             return self.send(&ledger).await;
         }
-        let flush_due = (!self.in_flight.is_empty()).then_some(self.next_flush);
+        let flush_due = (!self.in_flight.is_empty()).then(|| self.next_flush());
         let is_awaited = ledger.hurry_through > self.primary.done.borrow().through;
         if flush_due.is_some_and(|due| is_awaited || due <= Instant::now()) {
             return self.flush().await;
@@ -190,6 +192,11 @@ impl<'a> Pump<'a> {
 
     fn may_flush(&self) -> bool {
         !(self.outlet.traits.transactional && self.in_transaction)
+    }
+
+    fn next_flush(&self) -> Instant {
+        let gap = if self.reader.count() == 0 { FLUSH_GAP } else { BUSY_FLUSH_GAP };
+        self.flushed.map_or_else(Instant::now, |flushed| flushed + gap.min(self.batch_interval()))
     }
 
     /// When the events that have been read are to leave.
@@ -298,7 +305,7 @@ impl<'a> Pump<'a> {
         if !self.in_flight.is_empty() {
             self.outlet.listener.flush().await?;
             self.record(Progress::Delivered);
-            self.next_flush = Instant::now() + self.batch_interval().min(FLUSH_GAP);
+            self.flushed = Some(Instant::now());
         }
         Ok(())
     }
