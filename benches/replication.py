@@ -9,7 +9,7 @@ from functools import partial
 
 from delay import DelayedLink
 from report import Plan, expect, number, row, spread
-from services import PG_BINDIR, Aftercommit, Postgres, Psql, cpu_seconds, timed, wait_until
+from services import PG_BINDIR, Aftercommit, Postgres, Psql, cpu_seconds, flushing, timed, wait_until
 from workloads import Backlog, Workload, backlog, checksum, fill, items, seed, standard, varied
 
 RATE = "k/s"
@@ -109,11 +109,11 @@ def copy(plan: Plan) -> None:
             return empty.changes / seconds / 1000
 
         def by_aftercommit(creates_tables: bool) -> float:
-            with fresh_database(target) as mirror, Aftercommit() as server:
+            with fresh_database(target) as mirror, Aftercommit() as server, Psql(server.url()) as admin:
                 if creates_tables:
                     mirror(f"DROP TABLE {', '.join(tables)}")
                 server.listen("mirror", "DBSynchronizer", f"url={target.url('mirror')}")
-                seconds = timed(lambda: follow(server, source, "mirror"), lambda: server.flush("mirror"))
+                seconds = timed(lambda: admin(f"{following(source, 'mirror')}; {flushing('mirror')}"))
                 expect("mirror", checksum(target, "mirror"), wanted)
                 verifications.append(empty.changes / timed(lambda: server.sql("CALL SYS.VERIFY('mirror')")) / 1000)
                 server.sql("DROP SOURCE live")
@@ -125,9 +125,9 @@ def copy(plan: Plan) -> None:
     row("`VERIFY` of that copy", f"{spread(verifications)} {RATE}")
 
 
-def follow(server: Aftercommit, source: Postgres, listeners: str) -> None:
+def following(source: Postgres, listeners: str) -> str:
     definition = f"SOURCETYPE 'postgres' INITPARAMS 'url={source.url('source')}' INCLUDE 'public.*'"
-    server.sql(f"CREATE SOURCE live ({definition}) ASYNCEVENTLISTENER ({listeners})")
+    return f"CREATE SOURCE live ({definition}) ASYNCEVENTLISTENER ({listeners})"
 
 
 def steady(plan: Plan) -> None:
@@ -165,7 +165,7 @@ def steady(plan: Plan) -> None:
                 server.listen(
                     "mirror", "DBSynchronizer", f"url={target.url('mirror')}", "MANUALSTART FALSE BATCHTIMEINTERVAL 0"
                 )
-                follow(server, source, "mirror")
+                server.sql(following(source, "mirror"))
                 server.flush("mirror")
                 result = under_load(mirror)
                 server.sql("DROP SOURCE live")

@@ -4,7 +4,7 @@ import time
 from functools import partial
 
 from outputs import drain
-from replication import follow
+from replication import following
 from report import Plan, number, row
 from services import Aftercommit, Postgres, cpu_seconds
 from workloads import Backlog, Workload, backlog, fill, items, many_tables, seed, transactions
@@ -45,7 +45,7 @@ def idle(plan: Plan) -> None:
         names = [f"out{number}" for number in range(10)]
         for name in names:
             server.listen(name, "FileWriter", f"path={name}")
-        follow(server, source, ",".join(names))
+        server.sql(following(source, ",".join(names)))
         for name in names:
             server.flush(name)
         before, seconds = cpu_seconds(server.process.pid), max(2, plan.size(20))

@@ -152,6 +152,10 @@ class Postgres(Service):
             return psql(sql)
 
 
+def flushing(listener: str) -> str:
+    return f"CALL SYS.WAIT_FOR_SENDER_QUEUE_FLUSH('{listener}', true, {DEADLINE_SECONDS})"
+
+
 class Aftercommit(Service):
     def __init__(self, *flags: object) -> None:
         super().__init__()
@@ -174,7 +178,7 @@ class Aftercommit(Service):
         self.sql(f"CREATE ASYNCEVENTLISTENER {name} (LISTENERCLASS '{kind}' INITPARAMS '{parameters}' {options})")
 
     def flush(self, listener: str) -> None:
-        self.sql(f"CALL SYS.WAIT_FOR_SENDER_QUEUE_FLUSH('{listener}', true, {DEADLINE_SECONDS})")
+        self.sql(flushing(listener))
 
 
 class Redis(Service):
