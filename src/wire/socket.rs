@@ -8,13 +8,14 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::message::violation;
 use super::reply::Replies;
+use crate::connect::Stream;
 use crate::error::{Code, Error, Result};
 use crate::exec::{Canceller, shutting_down};
 
@@ -25,9 +26,6 @@ const BUFFER_BYTES: usize = 64 << 10;
 const MIN_READ_BYTES: usize = 4 << 10;
 /// How long a client that has closed its end is given to read what it asked for.
 const PARTING_GRACE: Duration = Duration::from_secs(2);
-
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub struct Message {
     pub tag: u8,

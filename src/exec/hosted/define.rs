@@ -215,9 +215,8 @@ impl Definer<'_> {
         table.checks.sort_by(|a, b| a.name.cmp(&b.name));
 
         // Positions in stored SQL mean nothing in the statement.
-        let unplaced = |error: Error| Error::new(error.code, error.message.as_str());
         let mut planner = Planner::new(&catalog, &[]);
-        let maker = planner.maker(Arc::new(table.clone()), |_, _| true).map_err(unplaced)?;
+        let maker = planner.maker(Arc::new(table.clone()), |_, _| true).map_err(Error::without_position)?;
         if !planner.binder.parameters.is_empty() {
             return Err(Error::new(Code::UNDEFINED_PARAMETER, "a definition cannot have parameters"));
         }

@@ -148,7 +148,7 @@ impl Tables {
             // A table that begins with a copy is new, whoever had its name before.
             let latest = latest.filter(|_| !matches!(event.op(), Op::Reshape | Op::Copy | Op::Truncate));
             let had = route.schema.former_names.len() + 1;
-            names.extend(latest.into_iter().flat_map(|at| table_names(&self.latest[at]).skip(had)));
+            names.extend(latest.into_iter().flat_map(|at| self.latest[at].names().skip(had)));
         }
         for name in names {
             let name = session.name_for(name);
@@ -202,12 +202,7 @@ impl Tables {
     }
 }
 
-/// Oldest first.
-fn table_names(schema: &Schema) -> impl Iterator<Item = &TableName> {
-    schema.former_names.iter().chain([&schema.table])
-}
-
 /// Whether the names of one are the first names of the other.
 fn is_same_table(one: &Schema, other: &Schema) -> bool {
-    table_names(one).zip(table_names(other)).all(|(one, other)| one == other) && one.origin == other.origin
+    one.names().zip(other.names()).all(|(one, other)| one == other) && one.origin == other.origin
 }

@@ -35,7 +35,7 @@ use crate::state::{Part, SourceStep};
 /// The server's lock table is shared, and holds a few thousand by default.
 const MAX_TABLES: usize = 500;
 /// Each takes a connection to the source and one to the target.
-const DIRECT_COPIES: usize = 4;
+const MOST_DIRECT_COPIES: usize = 4;
 const GUARD_PERIOD: Duration = Duration::from_millis(250);
 
 const BLOCKED_TABLE: &str = "
@@ -123,7 +123,9 @@ impl Job<'_> {
         let copy = |(at, outcome): (usize, oneshot::Sender<bool>)| async move {
             outcome.send(direct.copy(&tables[at]).await).ok();
         };
-        stream::iter(outcomes).enumerate().for_each_concurrent(DIRECT_COPIES, copy).await
+        // The databases may share this machine, and then more copies than cores only contend.
+        let at_once = std::thread::available_parallelism().map_or(0, usize::from).clamp(2, MOST_DIRECT_COPIES);
+        stream::iter(outcomes).enumerate().for_each_concurrent(at_once, copy).await
     }
 
     /// A listener that lets go of a table, even for a moment, no longer holds its changes back.

@@ -1,6 +1,6 @@
 //! Copies a large table straight into an empty one of a PostgreSQL target, past the journal and the queue.
 //!
-//! A marker goes through the queue before the rows. Once it is delivered, the table exists and has had all
+//! A reshape event goes through the queue before the rows. Once it is delivered, the table exists and has had all
 //! that precedes its copy. Another goes after them, so that a target which loses the rows is found to be
 //! behind. Whatever goes wrong, the table is then copied through the queue, which can name a faulty row.
 
@@ -86,7 +86,7 @@ impl Direct<'_> {
         let takes_loads = Database::of(&setup)?.takes_loads();
         let Some(sent_columns) = mapper.columns_of_every_row().filter(|_| takes_loads) else { return Ok(None) };
         // Other tables may be mapped to the same one, and need its key meanwhile.
-        let position = self.mark(table, mapper.route.clauses.table.is_none()).await?;
+        let position = self.reshape(table, mapper.route.clauses.table.is_none()).await?;
         let Some(load) = patiently(Load::open(&setup, run.id, &mapper.route)).await? else { return Ok(None) };
 
         let mut meter = Meter::start(run, name, table.estimated_rows);
@@ -99,7 +99,7 @@ impl Direct<'_> {
         run.cluster.catch_up().await?;
         self.check(catalog, listener, table)?;
         patiently(load.commit()).await?;
-        let position = self.mark(table, false).await?;
+        let position = self.reshape(table, false).await?;
         patiently(load.check_position(position)).await?;
         Ok(Some(meter))
     }
@@ -131,8 +131,8 @@ impl Direct<'_> {
         patiently(async { Ok(sink.as_mut().finish().await.map(drop)?) }).await
     }
 
-    /// Has the listener deliver a marker of the table, and returns the target's position after it.
-    async fn mark(&self, table: &Table, announces_load: bool) -> Result<u64> {
+    /// Has the listener deliver the table's shape, and returns the target's position after it.
+    async fn reshape(&self, table: &Table, announces_load: bool) -> Result<u64> {
         let (cluster, listener) = (&self.run.cluster, self.listener);
         let header = Header { op: Op::Reshape, schema: table.known.schema, timestamp: now(), ..Header::default() };
         let mut block = BlockBuilder::default();
@@ -143,10 +143,10 @@ impl Direct<'_> {
         });
         let (listeners, table, changes) = (vec![listener], table.schema.table.clone(), block.finish());
         self.run.propose(SourceStep::CopyRows { listeners, table, part: Part::WHOLE, changes }).await?;
-        let marker = cluster.state().with_queue(listener, |queue| queue.last_sequence()).ok_or_else(unwanted)?;
+        let last = cluster.state().with_queue(listener, |queue| queue.last_sequence()).ok_or_else(unwanted)?;
         cluster.propose(Command::Queue { listener, order: QueueOrder::Hurry }).await?;
         let delivered = cluster.state().wait_for(|state| {
-            state.with_queue(listener, |queue| queue.ledger().acknowledged).filter(|done| done.through >= marker)
+            state.with_queue(listener, |queue| queue.ledger().acknowledged).filter(|done| done.through >= last)
         });
         patiently(async { Ok(delivered.await.stored) }).await
     }

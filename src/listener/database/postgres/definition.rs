@@ -112,17 +112,18 @@ impl Postgres {
         let sql = "SELECT pg_catalog.to_regtype(name) IS NOT NULL, pg_catalog.format_type(oid, modifier) \
             FROM ROWS FROM (pg_catalog.unnest($1::text[]), pg_catalog.unnest($2::oid[]), pg_catalog.unnest($3::int4[])) \
             c (name, oid, modifier)";
-        let base = |column: &Column| column.element.map_or(column.type_oid, |element| element.type_oid);
         let names: Vec<&str> = columns.iter().map(|column| column.type_name.as_str()).collect();
-        let bases: Vec<u32> =
-            columns.iter().map(|column| Some(base(column)).filter(|it| *it < FIRST_USER_TYPE).unwrap_or(0)).collect();
+        let bases: Vec<u32> = columns
+            .iter()
+            .map(|column| Some(column.scalar_oid()).filter(|it| *it < FIRST_USER_TYPE).unwrap_or(0))
+            .collect();
         let modifiers: Vec<i32> = columns.iter().map(|column| column.type_modifier).collect();
         let rows = self.query(sql, &[&names, &bases, &modifiers]).await?;
         let choose = |(column, row): (&Column, &tokio_postgres::Row)| {
             if row.get(0) {
                 return column.type_name.clone();
             }
-            let is_built_in = base(column) < FIRST_USER_TYPE;
+            let is_built_in = column.scalar_oid() < FIRST_USER_TYPE;
             let is_array = column.element.is_some_and(|element| is_built_in || element.delimiter == b',');
             format!("{}{}", if is_built_in { row.get(1) } else { "text" }, if is_array { "[]" } else { "" })
         };
