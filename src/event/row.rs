@@ -41,6 +41,26 @@ impl Row {
         Row(bytes)
     }
 
+    pub fn copy_of(encoded: &[u8]) -> Row {
+        Row(Bytes::copy_from_slice(encoded))
+    }
+
+    /// As `clone`, but a small row is copied. That is cheaper than sharing it between threads.
+    pub fn detach(&self) -> Row {
+        if self.0.len() <= 512 { Row::copy_of(&self.0) } else { self.clone() }
+    }
+
+    /// Reuses the buffer if it fits and is not shared.
+    pub fn overwrite(&mut self, encoded: &[u8]) {
+        *self = match std::mem::take(&mut self.0).try_into_mut() {
+            Ok(mut buffer) if buffer.len() == encoded.len() => {
+                buffer.copy_from_slice(encoded);
+                Row(buffer.freeze())
+            }
+            _ => Row::copy_of(encoded),
+        };
+    }
+
     pub fn encoded(&self) -> &[u8] {
         &self.0
     }
@@ -157,7 +177,7 @@ impl RowBuilder {
     }
 
     pub fn finish(&mut self) -> Row {
-        let row = Row(Bytes::copy_from_slice(self.encoded()));
+        let row = Row::copy_of(self.encoded());
         self.clear();
         row
     }

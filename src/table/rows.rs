@@ -4,10 +4,10 @@
 //! cost but the chunks that are written meanwhile.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use triomphe::Arc;
 
 use super::key::Key;
 use crate::event::Row;
@@ -49,8 +49,8 @@ impl Slots {
         Arc::make_mut(&mut chunks[place / CHUNK_SLOTS])
     }
 
-    fn replace(&mut self, place: usize, slot: Slot) -> Slot {
-        std::mem::replace(&mut self.chunk_mut(place)[place % CHUNK_SLOTS], slot)
+    fn at_mut(&mut self, place: usize) -> &mut Slot {
+        &mut self.chunk_mut(place)[place % CHUNK_SLOTS]
     }
 
     fn push(&mut self, key: Key, row: Row) -> usize {
@@ -82,16 +82,19 @@ impl Rows {
         (self.count() > 0).then(|| self.slots.key(self.slots.first))
     }
 
-    /// Returns the row that had the key, whose place in the order the new one takes.
-    pub fn insert(&mut self, key: Key, row: Row) -> Option<Row> {
+    /// Returns the size of the row that had the key, whose place in the order the new one takes.
+    pub fn insert(&mut self, key: Key, encoded_row: &[u8]) -> Option<usize> {
         let hash = self.hasher.hash_one(&key);
         if let Some(place) = self.place(hash, &key) {
-            return self.slots.replace(place, Some((key, row))).map(|(_, old)| old);
+            let (_, row) = self.slots.at_mut(place).as_mut()?;
+            let old_bytes = row.encoded().len();
+            row.overwrite(encoded_row);
+            return Some(old_bytes);
         }
         if self.index.len() == self.index.capacity() {
             self.reindex();
         }
-        let place = self.slots.push(key, row);
+        let place = self.slots.push(key, Row::copy_of(encoded_row));
         Arc::make_mut(&mut self.index).insert_unique(hash, place, |&at| self.hasher.hash_one(self.slots.key(at)));
         None
     }
@@ -99,7 +102,7 @@ impl Rows {
     pub fn remove(&mut self, key: &Key) -> Option<Row> {
         let is_key = |&place: &usize| self.slots.key(place) == key;
         let (place, _) = Arc::make_mut(&mut self.index).find_entry(self.hasher.hash_one(key), is_key).ok()?.remove();
-        let removed = self.slots.replace(place, None);
+        let removed = self.slots.at_mut(place).take();
         while self.slots.first < self.slots.end && self.slots.at(self.slots.first).is_none() {
             self.slots.first += 1;
         }
@@ -156,7 +159,7 @@ mod tests {
                 let old = place.map(|place| model[place].1.clone());
                 assert_eq!(rows.get(&key), old.as_ref());
                 if random.random_bool(share_of_inserts) {
-                    assert_eq!(rows.insert(key.clone(), row.clone()), old);
+                    assert_eq!(rows.insert(key.clone(), row.encoded()), old.map(|old| old.encoded().len()));
                     model.splice(place.map_or(model.len()..model.len(), |place| place..place + 1), [(key, row)]);
                 } else {
                     assert_eq!(rows.remove(&key), old);

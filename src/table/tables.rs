@@ -7,7 +7,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
@@ -21,10 +20,15 @@ use crate::storage::{RecordReader, RecordWriter};
 /// Stands for a column in the counter that numbers the rows of a table without a key.
 pub const PLACE_COUNTER: usize = u32::MAX as usize;
 
-/// The memory that a row takes with its slot and its entry in the index. Up to half of those may be empty.
+/// The memory that a row takes in a table.
 pub fn footprint(key: &Key, row: &Row) -> u64 {
+    overhead(key) + row.encoded().len() as u64
+}
+
+/// That of a row's slot and its entry in the index. Up to half of those may be empty.
+fn overhead(key: &Key) -> u64 {
     const ENTRY_BYTES: usize = 150;
-    (ENTRY_BYTES + key.heap_bytes() + row.encoded().len()) as u64
+    (ENTRY_BYTES + key.heap_bytes()) as u64
 }
 
 /// Cheap to clone. Changed only by applying the journal, so nothing here may read a clock or fail.
@@ -143,7 +147,7 @@ impl Tables {
             table.counters = counters;
             while rows > 0 {
                 for (place, row) in file.read::<Vec<(u64, Row)>>()? {
-                    table.insert(table.key(place, row.encoded()), row);
+                    table.insert(place, row.encoded());
                     rows = rows.saturating_sub(1);
                 }
             }
@@ -168,22 +172,21 @@ impl Table {
             self.remove(&self.key(header.place, old));
         }
         if let Some(new) = after {
-            // Copied, so that a row does not keep its whole block alive.
-            self.insert(self.key(header.place, new), Row::from_encoded(Bytes::copy_from_slice(new)));
+            self.insert(header.place, new);
         }
     }
 
-    fn insert(&mut self, key: Key, row: Row) {
+    fn insert(&mut self, place: u64, row: &[u8]) {
+        let key = self.key(place, row);
         if let Some(max_rows) = self.definition.max_rows {
             self.remove(&key);
             if let Some(oldest) = self.rows.oldest().filter(|_| self.rows.count() as u64 >= max_rows).cloned() {
                 self.remove(&oldest);
             }
         }
-        self.bytes += footprint(&key, &row);
-        if let Some(old) = self.rows.insert(key.clone(), row) {
-            self.bytes -= footprint(&key, &old);
-        }
+        let overhead = overhead(&key);
+        self.bytes += overhead + row.len() as u64;
+        self.bytes -= self.rows.insert(key, row).map_or(0, |old_bytes| overhead + old_bytes as u64);
     }
 
     fn remove(&mut self, key: &Key) {
@@ -199,8 +202,8 @@ impl Table {
         let added = columns.iter().skip(self.definition.columns.len());
         let added: Vec<Cell> = added.map(|column| column.value_in_old_rows.as_deref().into()).collect();
         for (key, row) in self.rows.slots.iter() {
-            let row = if added.is_empty() { row.clone() } else { row.cells().chain(added.iter().copied()).collect() };
-            table.insert(table.key(key.place(), row.encoded()), row);
+            let row: Row = row.cells().chain(added.iter().copied()).collect();
+            table.insert(key.place(), row.encoded());
         }
         table
     }

@@ -249,7 +249,7 @@ impl Transaction {
         let is_new = self.acquire(term.locks.name((table, key), true)).await?;
         // The rows that a transaction adds to a table without a key need no lock, and get none.
         if is_new && self.tables.get(&table).is_some_and(|touched| !touched.definition.key.is_empty()) {
-            return Ok(self.committed(table).and_then(|tables| tables.by_key(table)?.get(key).cloned()));
+            return Ok(self.committed(table).and_then(|tables| tables.by_key(table)?.get(key).map(Row::detach)));
         }
         Ok(self.get(table, key))
     }
@@ -321,7 +321,7 @@ impl Transaction {
     fn get(&mut self, table: Id, key: &Key) -> Option<Row> {
         match self.last_write(table, key) {
             Some(number) => self.writes[number].row_at(key),
-            None => self.committed(table)?.by_key(table)?.get(key).cloned(),
+            None => self.committed(table)?.by_key(table)?.get(key).map(Row::detach),
         }
     }
 
@@ -333,7 +333,7 @@ impl Transaction {
         if let Some(keys) = keys {
             let row_at = |key: Key| match self.last_indexed_write(table, &key) {
                 Some(number) => (self.writes[number].row_at(&key), key),
-                None => (committed.and_then(|rows| rows.get(&key)).cloned(), key),
+                None => (committed.and_then(|rows| rows.get(&key)).map(Row::detach), key),
             };
             return Snapshot::of(keys.into_iter().map(row_at).map(|(row, key)| (key, row)).collect());
         }
