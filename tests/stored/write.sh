@@ -93,7 +93,7 @@ rm data/secret-key
 # These end in hundreds of kilobytes of zeros, which are laid down ahead of need.
 for file in data/catalog/db data/journal/*.journal; do
     used=$(od -Ad -tx1 -w1 "$file" | awk 'NF == 2 { last = $1 } END { print last + 0 }')
-    truncate -s "<$((used / 4096 * 4 + 8))K" "$file"
+    truncate -s "<$((used - used % 4096 + 8192))" "$file"
 done
 rm -rf "$stored/data"
 cp -R data "$stored"
